@@ -142,7 +142,7 @@ void drain_set_tick(struct drain_set *set, bool is_ready, bool is_stopping)
     HASH_EACH (queue, &set->queues, struct old_queue, by_names) {
         if (queue->drain)
             queue->drain->ops->tick(queue->drain, is_stopping || queue->is_closing || !queue->row);
-        if (queue->drain && status_of(set, queue).is_idle)
+        if (queue->drain && !is_stopping && status_of(set, queue).is_idle)
             close_drain(set, queue);
         if (!queue->drain && !queue->row)
             forget(set, queue);
@@ -157,7 +157,7 @@ struct drain_totals drain_set_totals(const struct drain_set *set)
         totals.confirmed += status.confirmed;
         totals.acked += status.acked;
         totals.left += status.left;
-        totals.open += queue->drain != NULL;
+        totals.busy += queue->drain && !status.is_idle;
         totals.failing += status.failure != NULL;
     }
     return totals;
@@ -193,7 +193,7 @@ void drain_set_describe(const struct drain_set *set, json_t *row)
     json_object_set_new(row, "left_alone", left_alone);
 }
 
-void drain_set_free(struct drain_set *set)
+void drain_set_clear(struct drain_set *set)
 {
     HASH_EACH (queue, &set->queues, struct old_queue, by_names)
         forget(set, queue);

@@ -7,7 +7,7 @@
 
 struct drain_totals {
     uint64_t confirmed, acked, left;
-    size_t open, failing;
+    size_t busy, failing; /* A drain is busy until it has stopped and holds nothing. */
 };
 
 /* It starts zeroed, except for the first two members. */
@@ -21,9 +21,11 @@ struct drain_set {
 
 /* Takes in a new answer for OLD_QUEUES. Returns whether some queue that should be drained does not exist here. */
 bool drain_set_update(struct drain_set *set);
-/* `is_ready` tells that the definitions have been imported. */
+/* `is_ready` tells that the definitions have been imported. While the set is stopping, idle drains stay open, so that
+ * they still tell what is left, and can resume. */
 void drain_set_tick(struct drain_set *set, bool is_ready, bool is_stopping);
 struct drain_totals drain_set_totals(const struct drain_set *set);
 /* Adds "queues", with those that have messages left or a failure, and "left_alone". Both are bounded. */
 void drain_set_describe(const struct drain_set *set, json_t *row);
-void drain_set_free(struct drain_set *set);
+/* Closes all drains, and forgets the queues. The set can be used again. */
+void drain_set_clear(struct drain_set *set);

@@ -42,7 +42,7 @@ struct migration {
     uint64_t sampled_at, sampled_confirmed, sampled_left;
     uint64_t rate, net_rate; /* Messages a second: those that were moved, and by which the rest shrank. */
     uint64_t quiet_since, quiet_confirmed;
-    bool is_ending; /* The drains are closing for good. */
+    bool is_ending; /* The drains are stopping for good, unless a poll shows more to do. */
 };
 
 struct definition migration_find(const struct broker *broker)
@@ -155,14 +155,15 @@ static void release_held_bridges(struct broker *broker)
                 definition_note_number(broker, (struct definition){vhost, parameter}, NOTE_HELD, 0, NULL);
 }
 
-/* A message that came while the drains were closing shows a publisher that the statistics had missed. */
+/* A message that came while the drains were stopping shows a publisher that the statistics had missed. */
 static void finish(struct migration *migration, struct drain_totals totals)
 {
     migration->is_ending = false;
     if (totals.acked > totals.confirmed)
         error_format(&migration->failure, ERROR_INTERNAL,
                      "%" PRIu64 " messages were acked, but only %" PRIu64 " confirmed", totals.acked, totals.confirmed);
-    if (totals.acked > totals.confirmed || totals.confirmed != migration->quiet_confirmed)
+    if (totals.acked > totals.confirmed || totals.confirmed != migration->quiet_confirmed || totals.left ||
+        totals.failing)
         return;
     json_t *result = json_object(), *value = json_pack("{so}", "result", result);
     migration->worker.ops->describe(&migration->worker, result);
@@ -171,6 +172,7 @@ static void finish(struct migration *migration, struct drain_totals totals)
     struct buffer text = {0}, notes = {0};
     document_write(&text, value);
     table_add_string(&notes, NOTE_FOLLOWED_STREAMS, BYTES(""));
+    drain_set_clear(&migration->drains);
     release_held_bridges(broker_of(migration));
     admin_put_parameter(broker_of(migration), MIGRATION_NAMES, buffer_bytes(&text), buffer_bytes(&notes),
                         &migration->change);
@@ -187,6 +189,7 @@ static void on_polled(struct task *task)
     struct migration *migration = CONTAINER_OF(task, struct migration, poll.done);
     uint64_t now = worker_loop(&migration->worker)->now;
     migration->poll_at = now + MAX(POLL_INTERVAL, POLL_REST_FACTOR * MIN(now - migration->polled_at, QUIET_TIME));
+    migration->is_ending = false;
     if (request_failed(&migration->poll)) {
         note_failure(migration, &migration->poll.err);
         migration->quiet_since = 0;
@@ -241,11 +244,11 @@ static bool tick(struct worker *worker)
     bool is_ready = own_note(migration, NOTE_IMPORTED) && !is_changing;
     drain_set_tick(&migration->drains, is_ready, !is_running || migration->is_ending);
     if (!is_running)
-        return drain_set_totals(&migration->drains).open > 0;
-    if (migration->is_ending && !is_changing && drain_set_totals(&migration->drains).open == 0)
+        return drain_set_totals(&migration->drains).busy > 0;
+    bool is_waiting = is_changing || request_is_pending(&migration->poll);
+    if (!is_waiting && migration->is_ending && drain_set_totals(&migration->drains).busy == 0)
         finish(migration, drain_set_totals(&migration->drains));
-    else if (now >= migration->poll_at && !request_is_pending(&migration->poll) && !migration->is_ending &&
-             !is_changing)
+    else if (!is_waiting && now >= migration->poll_at)
         poll(migration, now);
     if (now >= migration->sampled_at + SAMPLE_INTERVAL && !request_is_pending(&migration->change))
         sample(migration, now);
@@ -282,7 +285,7 @@ static void destroy(struct worker *worker)
     struct migration *migration = CONTAINER_OF(worker, struct migration, worker);
     request_cancel(&migration->poll);
     request_cancel(&migration->change);
-    drain_set_free(&migration->drains);
+    drain_set_clear(&migration->drains);
     old_broker_close(&migration->old);
     json_decref(migration->value);
     json_decref(migration->left_out);

@@ -1,5 +1,7 @@
-"""For tests of bridges: addresses, parameters, and a relay that can be cut."""
+"""For tests of bridges: addresses, parameters, and relays that can misbehave."""
 import contextlib
+import http.server
+import json
 import socket
 import threading
 
@@ -72,3 +74,26 @@ class Relay:
     def close(self):
         self.listener.shutdown(socket.SHUT_RDWR)
         self.listener.close()
+
+
+class ApiRelay:
+    """Passes GETs on to a site's HTTP API. `edit(path, answer)` may wait, and may change the answer in place."""
+
+    def __init__(self, site, edit):
+        class Handler(http.server.BaseHTTPRequestHandler):
+            def do_GET(self):
+                path = self.path.removeprefix("/api/")
+                answer = site.http("GET", path)
+                edit(path, answer.json)
+                with contextlib.suppress(OSError):
+                    self.send_response(answer.status)
+                    self.end_headers()
+                    self.wfile.write(json.dumps(answer.json).encode())
+
+        self.server = http.server.ThreadingHTTPServer((HOST, 0), Handler)
+        self.url = f"http://guest:guest@{HOST}:{self.server.server_port}"
+        threading.Thread(target=self.server.serve_forever, daemon=True).start()
+
+    def close(self):
+        self.server.shutdown()
+        self.server.server_close()

@@ -1,9 +1,11 @@
 """`leveretctl migrate`, with another Leveret as the old broker."""
+import contextlib
 import json
 import signal
+import threading
 
-from bridging import await_row, numbers, shovel, take_without_repeats
-from harness import HOST, eventually
+from bridging import ApiRelay, await_row, numbers, shovel, take_without_repeats
+from harness import HOST, PATIENCE, eventually
 
 
 def url(site, login="guest:guest"):
@@ -82,6 +84,28 @@ def test_a_broker_moves_whole_across_crashes_of_both_sides(site, remote):
     eventually(lambda: "refused" in await_row(site, "shovels").get("reason", ""))
     site.restart()
     assert migrate(site, "status")["state"] == "finished"
+
+
+def status(site):
+    return site.http("GET", "migration").json
+
+
+def test_a_finish_that_is_held_up_notices_new_messages(broker, remote):
+    answers = threading.Event()
+    answers.set()
+    remote.declare("orders", "classic")
+    remote.declare("s", "stream")
+    with contextlib.closing(ApiRelay(remote, lambda path, _: "tracking" in path and answers.wait(PATIENCE))) as relay:
+        migrate(broker, "start", relay.url)
+        eventually(lambda: status(broker)["left"] == 0 and remote.queue("orders")["consumers"] == 1)
+        answers.clear()
+        broker.api("POST", "migration/finish")
+        eventually(lambda: remote.queue("orders")["consumers"] == 0)
+        remote.publish("orders", "late")
+        eventually(lambda: broker.count("orders") == 1)
+        remote.channel.connection.close()
+        answers.set()
+        assert migrate(broker, "finish")["moved"] == 1
 
 
 def test_a_cancelled_migration_leaves_the_old_broker_alone(broker, remote):
