@@ -209,7 +209,9 @@ static void on_polled(struct task *task)
 static void poll(struct migration *migration, uint64_t now)
 {
     bool imports = !own_note(migration, NOTE_IMPORTED) || migration->lacks_queues;
-    migration->polled = OLD_BIT(OLD_QUEUES) | (migration->old.answers[OLD_OVERVIEW] ? 0 : OLD_BIT(OLD_OVERVIEW)) |
+    /* The overview has the listeners, and a drain may be failing because those have changed. */
+    bool discovers = !migration->old.answers[OLD_OVERVIEW] || drain_set_totals(&migration->drains).failing;
+    migration->polled = OLD_BIT(OLD_QUEUES) | (discovers ? OLD_BIT(OLD_OVERVIEW) : 0) |
                         (imports && now >= migration->import_at ? OLD_BIT(OLD_DEFINITIONS) : 0) |
                         (own_note(migration, NOTE_FINISHING) ? PUBLISHER_RESOURCES : 0);
     migration->polled_at = now;

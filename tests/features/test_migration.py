@@ -108,6 +108,21 @@ def test_a_finish_that_is_held_up_notices_new_messages(broker, remote):
         assert migrate(broker, "finish")["moved"] == 1
 
 
+def test_a_stream_listener_that_is_enabled_later_is_found(broker, remote):
+    hidden = {"stream"}
+
+    def hide_listeners(path, answer):
+        if path == "overview":
+            answer["listeners"] = [row for row in answer["listeners"] if row["protocol"] not in hidden]
+    with contextlib.closing(ApiRelay(remote, hide_listeners)) as relay:
+        migrate(broker, "start", relay.url)
+        remote.declare("s", "stream")
+        remote.publish("s", "a")
+        eventually(lambda: "has no stream listener" in str(status(broker)))
+        hidden.clear()
+        eventually(lambda: broker.count("s") == 1)
+
+
 def test_a_cancelled_migration_leaves_the_old_broker_alone(broker, remote):
     remote.declare("orders", "classic")
     migrate(broker, "start", url(remote))
