@@ -93,6 +93,7 @@ bool drain_set_update(struct drain_set *set)
         }
         json_decref(queue->row);
         queue->row = json_incref(row);
+        queue->is_closing |= queue->drain && queue->drain->ops != kind_of(row);
         lacks_queues |= is_wanted(set, queue) && !exists_here(set, row);
     }
     return lacks_queues;

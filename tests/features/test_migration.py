@@ -123,6 +123,24 @@ def test_a_stream_listener_that_is_enabled_later_is_found(broker, remote):
         eventually(lambda: broker.count("s") == 1)
 
 
+def test_a_queue_that_is_declared_anew_as_a_stream_is_copied(broker, remote):
+    answers = threading.Lock()
+
+    def await_change(path, _):
+        with answers:
+            pass
+    remote.declare("s", "classic")
+    with contextlib.closing(ApiRelay(remote, await_change)) as relay:
+        migrate(broker, "start", relay.url)
+        eventually(lambda: remote.queue("s")["consumers"] == 1)
+        with answers:
+            for side in (remote, broker):
+                side.api("DELETE", "queues/%2F/s")
+                side.declare("s", "stream")
+        remote.publish("s", "a b")
+        eventually(lambda: broker.count("s") == 2)
+
+
 def test_a_cancelled_migration_leaves_the_old_broker_alone(broker, remote):
     remote.declare("orders", "classic")
     migrate(broker, "start", url(remote))
