@@ -19,10 +19,11 @@ static const struct drain_ops *kind_of(const json_t *row)
     return old_queue_is_stream(row) ? &stream_drain_ops : &queue_drain_ops;
 }
 
-static bool exists_here(const struct drain_set *set, const json_t *row)
+static bool exists_here(const struct drain_set *set, const struct old_queue *queue)
 {
-    const struct vhost *vhost = vhost_find(set->worker->bridges->broker, old_text(row, "vhost"));
-    return vhost && declared_queue_find(vhost, old_text(row, "name"));
+    struct scanner names = scanner_of(queue->by_names.key);
+    const struct vhost *vhost = vhost_find(set->worker->bridges->broker, scan_short(&names));
+    return vhost && declared_queue_find(vhost, names.rest);
 }
 
 static bool is_wanted(const struct drain_set *set, const struct old_queue *queue)
@@ -46,7 +47,7 @@ static struct drain_status status_of(const struct drain_set *set, const struct o
     if (!is_wanted(set, queue))
         return (struct drain_status){0};
     return (struct drain_status){.left = count_listed(queue),
-                                 .failure = exists_here(set, queue->row) ? failure : "it does not exist here yet"};
+                                 .failure = exists_here(set, queue) ? failure : "it does not exist here yet"};
 }
 
 static void close_drain(struct drain_set *set, struct old_queue *queue)
@@ -94,14 +95,14 @@ bool drain_set_update(struct drain_set *set)
         json_decref(queue->row);
         queue->row = json_incref(row);
         queue->is_closing |= queue->drain && queue->drain->ops != kind_of(row);
-        lacks_queues |= is_wanted(set, queue) && !exists_here(set, row);
+        lacks_queues |= is_wanted(set, queue) && !exists_here(set, queue);
     }
     return lacks_queues;
 }
 
 static bool may_open(const struct drain_set *set, const struct old_queue *queue)
 {
-    return !queue->drain && !queue->failure.code && is_wanted(set, queue) && exists_here(set, queue->row);
+    return !queue->drain && !queue->failure.code && is_wanted(set, queue) && exists_here(set, queue);
 }
 
 static void open_drain(struct drain_set *set, struct old_queue *queue)
@@ -145,7 +146,8 @@ void drain_set_tick(struct drain_set *set, bool is_ready, bool is_stopping)
             queue->drain->ops->tick(queue->drain, is_stopping || queue->is_closing || !queue->row);
         if (queue->drain && !is_stopping && status_of(set, queue).is_idle)
             close_drain(set, queue);
-        if (!queue->drain && !queue->row)
+        /* A drain whose queue has gone on both sides could never pass on what it holds. */
+        if (!queue->row && (!queue->drain || !exists_here(set, queue)))
             forget(set, queue);
     }
 }

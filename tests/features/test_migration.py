@@ -141,6 +141,18 @@ def test_a_queue_that_is_declared_anew_as_a_stream_is_copied(broker, remote):
         eventually(lambda: broker.count("s") == 2)
 
 
+def test_a_queue_that_is_deleted_on_both_sides_does_not_hold_up_the_finish(broker, remote):
+    remote.declare("full", "classic")
+    broker.declare("full", "classic", max_length=1, overflow="reject-publish")
+    remote.publish("full", "a b")
+    remote.channel.connection.close()
+    migrate(broker, "start", url(remote))
+    eventually(lambda: "refuses messages" in str(status(broker)))
+    for side in (remote, broker):
+        side.api("DELETE", "queues/%2F/full")
+    assert migrate(broker, "finish")["state"] == "finished"
+
+
 def test_a_cancelled_migration_leaves_the_old_broker_alone(broker, remote):
     remote.declare("orders", "classic")
     migrate(broker, "start", url(remote))
