@@ -180,6 +180,16 @@ bool chunk_has_messages(const struct chunk *chunk)
     return chunk->whole.data[1] == TYPE_USER;
 }
 
+/* The checksum does not cover the header, and compaction would turn a wrong count into a damaged entry. */
+static bool matches_its_count(const struct chunk *chunk)
+{
+    struct scanner in = chunk_items(chunk);
+    uint64_t found = 0;
+    while (in.rest.size)
+        found += chunk_scan_item(&in).count;
+    return !in.failed && found == chunk->count;
+}
+
 struct chunk chunk_check(struct bytes whole)
 {
     struct chunk chunk = parse(whole);
@@ -188,7 +198,8 @@ struct chunk chunk_check(struct bytes whole)
         scan_short(&in);
         scan_u64(&in);
     }
-    chunk.malformed = chunk.malformed || in.failed || !is_in_range(&chunk) || !chunk_has_messages(&chunk);
+    chunk.malformed = chunk.malformed || in.failed || !is_in_range(&chunk) || !chunk_has_messages(&chunk) ||
+                      !matches_its_count(&chunk);
     return chunk;
 }
 

@@ -63,6 +63,20 @@ def overflow(site, end, beyond):
     return end
 
 
+def damaging_relay(site, sound, damaged):
+    class Damaging(Relay):
+        @staticmethod
+        def copy(source, sink, left):
+            Relay.copy(types.SimpleNamespace(recv=lambda size: source.recv(size).replace(sound, damaged),
+                                             shutdown=source.shutdown), sink, left)
+    return Damaging(site.node.stream_port)
+
+
+def chunk_start(count):
+    """Of a chunk with one item. The checksum does not cover it."""
+    return struct.pack(">BBHI", 0x50, 0, 1, count)
+
+
 def item(body):
     return sized(b"\x00\x53\x75\xa0" + bytes([len(body)]) + body.encode())
 
@@ -190,15 +204,11 @@ def test_large_chunks_after_small_ones_and_broken_connections_lose_nothing(broke
     assert chunks(broker.node, 212) == chunks(remote.node, 212)
 
 
-def test_a_damaged_chunk_is_not_stored(broker, remote):
-    class Damaging(Relay):
-        @staticmethod
-        def copy(source, sink, left):
-            Relay.copy(types.SimpleNamespace(recv=lambda size: source.recv(size).replace(b"##", b"!!"),
-                                             shutdown=source.shutdown), sink, left)
+@pytest.mark.parametrize("sound, damaged", [(b"##", b"!!"), (chunk_start(1), chunk_start(2))], ids=["data", "count"])
+def test_a_damaged_chunk_is_not_stored(broker, remote, sound, damaged):
     remote.declare("s", "stream")
     remote.publish("s", "#" * 1000)
-    relay = Damaging(remote.node.stream_port)
+    relay = damaging_relay(remote, sound, damaged)
     mirror(broker, source_uri(remote, port=relay.port))
     await_reason(broker, "fails its checksum")
     relay.close()
