@@ -254,9 +254,16 @@ void stream_copy_offer_tracking(struct stream_copy *copy, struct bytes records)
     schedule(copy);
 }
 
+/* A Leveret keeps at most TRACKED_MAX offsets and as many sequences. More would be logged again at every poll. */
 static void on_tracking(struct stream_client *client, struct bytes records)
 {
-    stream_copy_offer_tracking(copy_of(client), records);
+    struct scanner in = scanner_of(records);
+    for (size_t count = 0; in.rest.size && count < 2 * (size_t)TRACKED_MAX; count++)
+        copy_scan_record(&in);
+    if (scanner_done(&in))
+        stream_copy_offer_tracking(copy_of(client), records);
+    else
+        outgoing_fail(&client->outgoing, "its list of stored offsets is malformed or too long");
 }
 
 static void on_lost(struct stream_client *client)

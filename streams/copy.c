@@ -115,14 +115,12 @@ void answer_track(struct stream *stream, struct query *query)
     struct scanner in = scanner_of(buffer_bytes(&query->question));
     enum track_mode mode = scan_u8(&in);
     while (in.rest.size) {
-        enum tracked_kind kind = scan_u8(&in);
-        struct bytes name = scan_short(&in);
-        uint64_t value = scan_varint(&in);
-        if (in.failed || kind > TRACKED_POSITION) {
+        struct copy_record record = copy_scan_record(&in);
+        if (in.failed) {
             refuse(stream, query, "an offset or a sequence is malformed");
             return;
         }
-        track(stream, mode, kind, name, value);
+        track(stream, mode, record.kind, record.name, record.value);
     }
     appender_await_request(&stream->appender, &query->request);
 }

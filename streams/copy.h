@@ -18,6 +18,12 @@ struct stream_tail {
     uint64_t chunk_offset, chunk_timestamp; /* Of the last chunk. */
 };
 
+struct copy_record {
+    enum tracked_kind kind;
+    struct bytes name;
+    uint64_t value;
+};
+
 /* A sequence is only ever raised, and a group that has members here is never moved. */
 enum track_mode { TRACK_RAISE, TRACK_SET };
 
@@ -47,4 +53,15 @@ static inline void copy_add_record(struct buffer *out, enum tracked_kind kind, s
     buffer_add_u8(out, (uint8_t)kind);
     buffer_add_short(out, name);
     buffer_add_varint(out, value);
+}
+
+/* Fails `in` if the record is malformed. */
+static inline struct copy_record copy_scan_record(struct scanner *in)
+{
+    struct copy_record record = {.kind = scan_u8(in)};
+    record.name = scan_short(in);
+    record.value = scan_varint(in);
+    if (record.kind > TRACKED_POSITION)
+        scanner_fail(in);
+    return record;
 }

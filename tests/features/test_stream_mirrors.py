@@ -215,6 +215,17 @@ def test_a_damaged_chunk_is_not_stored(broker, remote, sound, damaged):
     assert broker.count("s") == 0
 
 
+def test_more_stored_offsets_than_a_stream_can_have_are_refused(broker, remote):
+    answer = struct.pack(">HHIH", 0x8000 + 250, 1, 1, 1)
+    records = b"".join(b"\x01\x05%05d\x01" % number for number in range(70000))
+    remote.declare("s", "stream")
+    relay = damaging_relay(remote, sized(answer), sized(answer + records))
+    mirror(broker, source_uri(remote, port=relay.port), reconnect_delay=0)
+    await_reason(broker, "stored offsets is malformed or too long")
+    relay.close()
+    assert tracking(broker)["offsets"] == {}
+
+
 def test_a_new_replica_gets_a_copy_with_gaps_and_a_shared_group_resumes_there(cluster, remote):
     remote.declare("s", "stream", stream_compaction_header="key", max_length_bytes=60000, **SMALL_SEGMENTS)
     end = overflow(remote, 0, beyond=0)
