@@ -153,6 +153,19 @@ def test_a_queue_that_is_deleted_on_both_sides_does_not_hold_up_the_finish(broke
     assert migrate(broker, "finish")["state"] == "finished"
 
 
+def test_a_broker_stops_cleanly_during_a_check(broker, remote):
+    asked, answers = threading.Event(), threading.Event()
+    with contextlib.closing(ApiRelay(remote, lambda *_: asked.set() or answers.wait(PATIENCE))) as relay:
+        def check():
+            with contextlib.suppress(OSError):
+                broker.http("POST", "migration/check", {"url": relay.url})
+        threading.Thread(target=check).start()
+        assert asked.wait(PATIENCE)
+        broker.restart()
+        answers.set()
+    assert broker.http("GET", "parameters/migration//migration").status == 404
+
+
 def test_a_cancelled_migration_leaves_the_old_broker_alone(broker, remote):
     remote.declare("orders", "classic")
     migrate(broker, "start", url(remote))
