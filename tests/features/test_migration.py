@@ -28,6 +28,9 @@ def test_a_check_reports_and_changes_nothing(broker, remote):
     assert migrate(broker, "check", url(remote), "--queues", "single")["will_move"]["queues"] == 2
     assert broker.api("GET", "definitions") == before and remote.count("orders") == 3
 
+    remote.declare("idle", "classic", expires=600000)
+    assert "queue 'idle' expires here" in str(migrate(broker, "check", url(remote))["warnings"])
+
     node = broker.node
     assert "login is refused" in node.tool("leveretctl", "migrate", "check", url(remote, "guest:s3cret"), status=69)
     assert "cluster's own" in node.tool("leveretctl", "migrate", "start", url(broker), status=69)
