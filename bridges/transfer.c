@@ -28,7 +28,7 @@ enum item_state { ITEM_UNSENT, ITEM_SENT, ITEM_RETURNED, ITEM_REFUSED, ITEM_UNRO
 struct transfer_item {
     struct message *message; /* NULL once it is done. */
     uint64_t tag;            /* Zero if the source needs no ack, or has lost the connection that it came by. */
-    uint64_t end_offset;     /* Zero unless it comes from a stream. */
+    struct stream_place end;
     enum item_state state;
     bool is_late; /* It has been set aside. */
 };
@@ -78,18 +78,33 @@ static void update_reading(struct transfer *transfer)
 
 /* ---- Consuming ---- */
 
+struct stream_place stream_place_after(const struct message *message)
+{
+    uint64_t offset = (uint64_t)table_integer(message_headers(message), BYTES("x-stream-offset"), -1) + 1;
+    return (struct stream_place){offset, offset ? bytes_crc32(0, message_body(message)) : 0};
+}
+
+static void send_ack(struct transfer *transfer, uint64_t tag, bool multiple)
+{
+    amqp_client_send(&transfer->source.client, BASIC_ACK, ARGUMENTS({tag}, {multiple}));
+    transfer->has_unflushed_acks = true;
+}
+
+/* One beyond the count stays unacknowledged, and goes back with the connection. */
 static void take_delivery(struct amqp_client *client, struct message *delivered, uint64_t tag, bool redelivered)
 {
     struct transfer *transfer = transfer_of_source(client);
-    /* One beyond the count stays unacknowledged, and goes back with the connection. */
-    if (tag && transfer->remaining) {
+    if (tag && transfer->skips && transfer->skips(transfer, delivered)) {
+        if (!transfer->no_ack)
+            send_ack(transfer, tag, false);
+    } else if (tag && transfer->remaining) {
         transfer->remaining -= transfer->remaining < UINT64_MAX;
         struct message *message = transfer->ops->convert(transfer, delivered, redelivered);
-        uint64_t offset = (uint64_t)table_integer(message_headers(delivered), BYTES("x-stream-offset"), -1);
         transfer->nears_limit |= redelivered && !transfer->no_ack &&
                                  table_integer(message_headers(delivered), DELIVERY_COUNT_KEY, 0) >= SLOW_START_FROM;
-        RING_PUSH(&transfer->window, struct transfer_item) = (struct transfer_item){
-            message, transfer->no_ack ? 0 : tag, offset + 1, message ? ITEM_UNSENT : ITEM_DONE, false};
+        RING_PUSH(&transfer->window, struct transfer_item) =
+            (struct transfer_item){message, transfer->no_ack ? 0 : tag, stream_place_after(delivered),
+                                   message ? ITEM_UNSENT : ITEM_DONE, false};
         size_t size = message ? message_data_size(message) : 0;
         transfer->window_size += size;
         transfer->worker->bridges->held_size += size;
@@ -106,7 +121,7 @@ static void await_predecessor(struct transfer *transfer)
     if (!transfer->source.is_ready || source->awaited || now_of(transfer) < transfer->count_at)
         return;
     uint64_t limit = 3 * UINT64_C(1000) * outgoing_uri(&source->outgoing)->heartbeat + PREDECESSOR_MARGIN;
-    if (transfer->was_alone && source->consumer_count && !transfer->position &&
+    if (transfer->was_alone && source->consumer_count && !transfer->position.offset &&
         now_of(transfer) < source->outgoing.connected_at + limit) {
         amqp_client_declare_passively(source, DESTINATION_QUEUE, transfer->queue);
         transfer->count_at = now_of(transfer) + BRIDGE_TICK;
@@ -145,12 +160,6 @@ static void update_consumer(struct transfer *transfer)
                                {transfer->no_ack ? CONSUME_NO_ACK : 0}, {.string = transfer->consumer_arguments}));
 }
 
-static void send_ack(struct transfer *transfer, uint64_t tag, bool multiple)
-{
-    amqp_client_send(&transfer->source.client, BASIC_ACK, ARGUMENTS({tag}, {multiple}));
-    transfer->has_unflushed_acks = true;
-}
-
 /* An ack for several would cover the messages that are set aside. */
 static void settle(struct transfer *transfer)
 {
@@ -170,7 +179,8 @@ static void settle(struct transfer *transfer)
                 last_tag = item->tag;
             transfer->acked += item->tag != 0;
             transfer->out_of_order -= item->is_late;
-            transfer->next_offset = MAX(transfer->next_offset, item->end_offset);
+            if (item->end.offset > transfer->furthest.offset)
+                transfer->furthest = item->end;
         }
         ring_pop(&transfer->window);
         transfer->first_id++;
@@ -179,7 +189,7 @@ static void settle(struct transfer *transfer)
     if (last_tag)
         send_ack(transfer, last_tag, true);
     if (transfer->out_of_order == 0)
-        transfer->position = transfer->next_offset;
+        transfer->position = transfer->furthest;
 }
 
 static void lose_source(struct amqp_client *client)
@@ -203,7 +213,7 @@ static void lose_source(struct amqp_client *client)
         transfer->remaining += item->tag && transfer->remaining < UINT64_MAX;
         item->tag = 0;
     }
-    transfer->next_offset = transfer->position;
+    transfer->furthest = transfer->position;
     schedule(transfer);
 }
 

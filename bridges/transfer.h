@@ -32,6 +32,12 @@ struct transfer_ops {
     bool (*wants_messages)(struct transfer *transfer);
 };
 
+/* A place in a stream. */
+struct stream_place {
+    uint64_t offset;   /* Zero if it is not known. */
+    uint32_t checksum; /* Of the message before that offset. */
+};
+
 struct transfer_side {
     struct amqp_client client;
     unsigned stage;
@@ -54,10 +60,12 @@ struct transfer {
      * holds earlier messages, so it is given time to go. It is updated at each connection. */
     bool was_alone;
     bool is_stopping; /* It takes no more. */
+    /* Whether to ack a delivery at once, without moving or counting it. It may fail the source. NULL for never. */
+    bool (*skips)(struct transfer *transfer, const struct message *message);
 
-    uint64_t forwarded, acked; /* Messages that the destination has confirmed, and that the source was told of. */
-    uint64_t position;         /* In a stream, the offset after all that is confirmed. Zero until that is known. */
-    bool is_refused;           /* The destination has refused the last attempt. */
+    uint64_t forwarded, acked;    /* Messages that the destination has confirmed, and that the source was told of. */
+    struct stream_place position; /* After all that is confirmed. */
+    bool is_refused;              /* The destination has refused the last attempt. */
 
     struct ring window; /* The messages that are not yet settled, in order. */
     uint64_t first_id, next_to_send;
@@ -68,7 +76,8 @@ struct transfer {
     struct ring set_aside; /* Unroutable messages. */
     size_t out_of_order;   /* Those, and the ones that have gone back into the window. */
     uint64_t retry_at, retry_delay, aside_retry_at;
-    uint64_t ack_allowance, next_offset;
+    uint64_t ack_allowance;
+    struct stream_place furthest; /* After the last message that is confirmed. */
     /* Each lost connection counts against the delivery limit of all that it had prefetched, also of messages that never
      * arrived. Once that has happened repeatedly, the next one starts with a prefetch of one, and raises it as it
      * proves itself. That is not done sooner, because a further loss then changes the order. Zero for no such limit. */
@@ -87,6 +96,8 @@ void transfer_set_reconnect_delay(struct transfer *transfer, uint64_t delay);
 void transfer_tick(struct transfer *transfer);
 /* Whether it consumes nothing and holds nothing, and the source has taken in all its acks. */
 bool transfer_is_idle(const struct transfer *transfer);
+/* The place after a message. Its offset is zero unless that comes from a stream. */
+struct stream_place stream_place_after(const struct message *message);
 /* Why it is not working, or NULL. */
 const char *transfer_failure(const struct transfer *transfer);
 

@@ -4,8 +4,9 @@
 #include "bridges/transfer.h"
 #include "core/base/logger.h"
 
-/* For a stream: the offset to go on from, and a checksum of what names that stream. */
+/* For a stream: the offset to go on from, and checksums of the message before it and of what names that stream. */
 #define NOTE_POSITION BYTES("position")
+#define NOTE_POSITION_AFTER BYTES("position-after")
 #define NOTE_POSITION_IN BYTES("position-in")
 /* 1 if its queue had other consumers when it last connected. */
 #define NOTE_SHARED BYTES("shared")
@@ -15,6 +16,7 @@ enum {
     SAVE_INTERVAL = 1000,
     MEASURE_INTERVAL = 500,
     EMPTY_TIME = 30000,
+    RESUME_TIME = 3000, /* For a stream that seemed deleted to show that it is still the same. */
 };
 
 struct shovel {
@@ -28,6 +30,10 @@ struct shovel {
 
     struct request change; /* Of its parameter. */
     uint64_t saved_position, save_at;
+    bool has_read_stream; /* So without a position, it starts at the first message. */
+    bool is_resuming;     /* It has asked for the last message that it moved, to see whether the stream is the same. */
+    bool was_cancelled;   /* Since it last saw that. */
+    uint64_t resume_until;
     bool has_count;    /* It knows how many messages to move. */
     bool is_measuring; /* The source is being asked for the queue's length. */
     uint64_t measure_at, wait_until, forwarded_when_empty;
@@ -36,6 +42,50 @@ struct shovel {
 static struct shovel *shovel_of(struct transfer *transfer)
 {
     return CONTAINER_OF(transfer, struct shovel, transfer);
+}
+
+/* ---- Resuming in a stream ---- */
+
+static void forget_position(struct shovel *shovel)
+{
+    shovel->transfer.position = shovel->transfer.furthest = (struct stream_place){0};
+    shovel->is_resuming = shovel->was_cancelled = false;
+}
+
+static void start_again(struct shovel *shovel)
+{
+    forget_position(shovel);
+    outgoing_fail(&shovel->transfer.source.client.outgoing,
+                  "the stream has been declared anew, and is read from its start");
+}
+
+/* Retention may have removed the message that was asked for. */
+static bool skips(struct transfer *transfer, const struct message *message)
+{
+    struct shovel *shovel = shovel_of(transfer);
+    if (!shovel->is_resuming)
+        return false;
+    shovel->is_resuming = shovel->was_cancelled = false;
+    struct stream_place place = stream_place_after(message);
+    if (place.offset != transfer->position.offset)
+        return false;
+    if (place.checksum != transfer->position.checksum)
+        start_again(shovel);
+    return true;
+}
+
+/* A new stream that ends before the position sends nothing. Nor does a replica that is behind, so silence alone is no
+ * reason to move everything again. */
+static void watch_resumption(struct shovel *shovel)
+{
+    const struct transfer *transfer = &shovel->transfer;
+    uint64_t now = worker_loop(&shovel->worker)->now;
+    if (!shovel->is_resuming || !shovel->was_cancelled || !transfer->is_consuming)
+        shovel->resume_until = 0;
+    else if (!shovel->resume_until && transfer_may_ask(transfer))
+        shovel->resume_until = now + RESUME_TIME;
+    else if (shovel->resume_until && now >= shovel->resume_until)
+        start_again(shovel);
 }
 
 /* ---- Setting up ---- */
@@ -65,11 +115,20 @@ static void choose_start(struct shovel *shovel)
 {
     struct buffer *arguments = &shovel->consumer_arguments;
     struct bytes given = buffer_bytes(&shovel->settings.consumer_arguments), key = BYTES("x-stream-offset");
-    bool was_refused = strstr(shovel->transfer.source.client.outgoing.failure.text, "x-stream-offset");
+    const char *failure = shovel->transfer.source.client.outgoing.failure.text;
+    bool was_refused = strstr(failure, "x-stream-offset");
+    shovel->was_cancelled |= strstr(failure, "cancelled the consumer") != NULL;
+    shovel->has_read_stream |= shovel->transfer.position.offset != 0;
+    if (was_refused)
+        forget_position(shovel);
+    shovel->is_resuming = shovel->transfer.position.offset != 0;
     arguments->size = 0;
-    if (shovel->transfer.position && !was_refused) {
+    if (shovel->has_read_stream && !was_refused) {
         table_add_without(arguments, given, key);
-        table_add_u64(arguments, key, FIELD_INT64, shovel->transfer.position);
+        if (shovel->is_resuming)
+            table_add_u64(arguments, key, FIELD_INT64, shovel->transfer.position.offset - 1);
+        else
+            table_add_string(arguments, key, BYTES("first"));
     } else {
         buffer_add(arguments, given);
     }
@@ -157,8 +216,8 @@ static struct definition own_definition(const struct shovel *shovel)
 static void on_changed(struct task *task)
 {
     struct shovel *shovel = CONTAINER_OF(task, struct shovel, change.done);
-    if (request_failed(&shovel->change))
-        shovel->saved_position = 0;
+    if (request_failed(&shovel->change) && (shovel->saved_position || shovel->has_read_stream))
+        shovel->saved_position = UINT64_MAX;
     shovel->change.err.code = 0;
 }
 
@@ -167,13 +226,14 @@ static void save_position(struct shovel *shovel)
 {
     uint64_t now = worker_loop(&shovel->worker)->now;
     struct definition definition = worker_definition(&shovel->worker, COMPONENT_SHOVEL);
-    if (shovel->transfer.position == shovel->saved_position || !definition.parameter ||
+    if (shovel->transfer.position.offset == shovel->saved_position || !definition.parameter ||
         request_is_pending(&shovel->change) || (now < shovel->save_at && shovel->worker.phase == WORKER_RUNNING))
         return;
-    shovel->saved_position = shovel->transfer.position;
+    shovel->saved_position = shovel->transfer.position.offset;
     shovel->save_at = now + SAVE_INTERVAL;
     struct buffer notes = {0};
     table_add_u64(&notes, NOTE_POSITION, FIELD_INT64, shovel->saved_position);
+    table_add_u64(&notes, NOTE_POSITION_AFTER, FIELD_INT64, shovel->transfer.position.checksum);
     table_add_u64(&notes, NOTE_POSITION_IN, FIELD_INT64, shovel->source_checksum);
     definition_note(shovel->worker.bridges->broker, definition, buffer_bytes(&notes), &shovel->change);
     buffer_free(&notes);
@@ -235,6 +295,7 @@ static bool tick(struct worker *worker)
     if (shovel->settings.delete_after == DELETE_AFTER_QUEUE_LENGTH && !transfer->is_stopping)
         measure_queue(shovel);
     transfer_tick(transfer);
+    watch_resumption(shovel);
     save_position(shovel);
     struct definition definition = own_definition(shovel);
     if (definition.parameter && !transfer->is_stopping)
@@ -319,6 +380,7 @@ static void configure(struct shovel *shovel, struct definition definition)
                                                          transfer->source.client.outgoing.uris.count == 1 &&
                                                          !properties_have(&settings->overrides, PROPERTY_USER_ID);
     transfer->prefetch = settings->prefetch;
+    transfer->skips = skips;
     transfer->was_alone = shovel->worker.is_successor && !definition_number(definition, NOTE_SHARED);
     /* Without acks, nothing would keep the source from sending more than the count. */
     transfer->no_ack = settings->no_ack && settings->delete_after == DELETE_AFTER_NEVER;
@@ -329,9 +391,12 @@ static void configure(struct shovel *shovel, struct definition definition)
     shovel->has_count = settings->delete_after != DELETE_AFTER_QUEUE_LENGTH;
     shovel->source_checksum = bytes_crc32(bytes_crc32(bytes_crc32(0, source->shown), settings->source.queue),
                                           buffer_bytes(&settings->consumer_arguments));
-    if (definition_number(definition, NOTE_POSITION_IN) == shovel->source_checksum)
-        transfer->position = transfer->next_offset = shovel->saved_position =
-            definition_number(definition, NOTE_POSITION);
+    shovel->has_read_stream = definition_number(definition, NOTE_POSITION_IN) == shovel->source_checksum;
+    if (shovel->has_read_stream) {
+        shovel->saved_position = definition_number(definition, NOTE_POSITION);
+        transfer->position = transfer->furthest =
+            (struct stream_place){shovel->saved_position, (uint32_t)definition_number(definition, NOTE_POSITION_AFTER)};
+    }
 }
 
 static void plan(struct bridges *bridges, struct definition definition)

@@ -132,6 +132,20 @@ def test_a_shovel_from_a_stream_keeps_its_position(broker):
     reader.expect_nothing()
 
 
+@pytest.mark.parametrize("count", [1, 5], ids=["shorter", "longer"])
+def test_a_stream_that_is_declared_anew_is_read_from_its_start(broker, count):
+    broker.declare("to", "quorum")
+    shovel(broker, src_queue="events", src_predeclared=True, dest_queue="to")
+    broker.declare("events", "stream")
+    eventually(lambda: broker.queue("events")["consumers"] == 1)
+    broker.publish("events", "a b c")
+    await_row(broker, "shovels", forwarded=3)
+    broker.channel.queue_delete("events")
+    broker.declare("events", "stream")
+    broker.publish("events", numbers(0, count))
+    broker.read("to").expect("a b c " + numbers(0, count))
+
+
 def test_it_runs_once_in_a_cluster_and_moves_when_its_node_fails(cluster, remote):
     remote.declare("from", "quorum")
     cluster.declare("to", "quorum")
