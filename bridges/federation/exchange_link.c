@@ -8,7 +8,9 @@
 #define BOUND_FROM_KEY BYTES("x-bound-from")
 #define PURPOSE_KEY BYTES("x-internal-purpose")
 
-enum { CHECK_INTERVAL = 90000 /* Milliseconds. */, LETTER_SIZE = 2 };
+enum { LETTER_SIZE = 2 };
+/* Milliseconds. */
+enum { BUSY_CHECK_INTERVAL = 90000, IDLE_CHECK_INTERVAL = 3000, IDLE_CHECK_PER_BINDING = 50 };
 
 enum set_up_stage { PROBE_SOURCE, DECLARE_SOURCE, PROBE_COLLECTOR, BUILD };
 enum removal_stage { REMOVAL_UNBIND, REMOVAL_DRAIN, REMOVAL_MEASURE, REMOVAL_DONE };
@@ -24,7 +26,8 @@ struct exchange_link {
     struct buffer queue;
     struct name collector; /* The internal exchange. */
     struct hash_table bindings;
-    uint64_t bound_generation, check_at;
+    uint64_t bound_generation;
+    uint64_t checked_at, active_at; /* The second is the time of the last check or message. */
     enum removal_stage removal;
     bool lacks_type; /* The upstream has refused x-federation-upstream. */
 };
@@ -146,6 +149,20 @@ static void update_bindings(struct exchange_link *link, const struct exchange *e
     }
 }
 
+/* The bindings go without notice when either exchange is deleted upstream. Repeating them restores them, or fails and
+ * so has the link built afresh. */
+static void check_bindings(struct exchange_link *link)
+{
+    uint64_t now = worker_loop(&link->base.worker)->now;
+    if (!transfer_may_ask(&link->base.transfer) ||
+        (now < link->checked_at + BUSY_CHECK_INTERVAL &&
+         now < link->active_at + IDLE_CHECK_INTERVAL + IDLE_CHECK_PER_BINDING * link->bindings.count))
+        return;
+    link->checked_at = link->active_at = now;
+    HASH_EACH (binding, &link->bindings, struct upstream_binding, by_key)
+        send_binding(link, EXCHANGE_BIND, binding->by_key.key);
+}
+
 /* ---- Setting up ---- */
 
 /* The names are RabbitMQ's, so a link takes over the backlog of the broker that it replaces. */
@@ -215,7 +232,7 @@ static void build(struct exchange_link *link, const struct exchange *exchange)
     forget_bindings(link);
     update_bindings(link, exchange);
     delete_exchange(link, name_collector(link, has_first));
-    link->check_at = worker_loop(&link->base.worker)->now + CHECK_INTERVAL;
+    link->checked_at = link->active_at = worker_loop(&link->base.worker)->now;
 }
 
 static bool set_up_source(struct transfer *transfer, unsigned stage)
@@ -250,6 +267,7 @@ static struct message *convert(struct transfer *transfer, struct message *messag
 {
     struct federation_link *link = &link_of(transfer)->base;
     const struct amqp_client *source = &transfer->source.client;
+    link_of(transfer)->active_at = worker_loop(&link->worker)->now;
     if (!federation_may_forward(message, link->upstream.max_hops, broker_cluster_name(link->worker.bridges->broker),
                                 link->worker.vhost))
         return NULL;
@@ -295,7 +313,6 @@ static bool tick(struct worker *worker)
     struct exchange_link *link = CONTAINER_OF(worker, struct exchange_link, base.worker);
     struct transfer *transfer = &link->base.transfer;
     const struct exchange *exchange = find_exchange(link);
-    uint64_t now = worker_loop(worker)->now;
     transfer->is_stopping = worker->phase != WORKER_RUNNING;
     transfer_tick(transfer);
     if (worker->phase == WORKER_REMOVED && link->base.upstream.cleans_up)
@@ -303,10 +320,7 @@ static bool tick(struct worker *worker)
     if (exchange && !transfer->is_stopping && transfer->source.is_ready) {
         if (link->bound_generation != broker_generation(broker_of(link)))
             update_bindings(link, exchange);
-        if (now >= link->check_at) {
-            link->check_at = now + CHECK_INTERVAL;
-            amqp_client_declare_passively(source_of(link), DESTINATION_EXCHANGE, name_bytes(&link->collector));
-        }
+        check_bindings(link);
     }
     return !transfer_is_idle(transfer);
 }

@@ -52,6 +52,17 @@ def test_an_exchange_gets_what_its_bindings_want_also_across_a_restart(broker, r
     await_keys(remote, "b.*")
 
 
+def test_a_link_binds_again_to_an_upstream_exchange_that_is_declared_anew(broker, remote):
+    subscribe(broker, "q", "#")
+    federate(broker, uri(remote))
+    await_row(broker, LINKS, status="running")
+    remote.channel.exchange_delete("fed")
+    remote.channel.exchange_declare("fed", "topic", durable=True)
+    await_keys(remote, "#")
+    remote.publish("key", "after", "fed")
+    broker.read("q").expect("after")
+
+
 def test_two_exchanges_that_federate_each_other_deliver_each_message_once(broker, remote):
     for site, other in ((broker, remote), (remote, broker)):
         subscribe(site, "q", "#")
