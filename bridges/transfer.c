@@ -427,6 +427,15 @@ const char *transfer_failure(const struct transfer *transfer)
     return source->code ? source->text : NULL;
 }
 
+const char *transfer_blockage(const struct transfer *transfer)
+{
+    if (transfer->destination.client.is_blocked)
+        return "the destination has an alarm";
+    if (transfer->is_refused)
+        return "the destination refuses messages";
+    return transfer->out_of_order ? "the destination routes some messages to no queue" : NULL;
+}
+
 void transfer_init(struct transfer *transfer, const struct transfer_ops *ops, struct worker *worker)
 {
     static const struct amqp_client_ops source = {on_source_idle, take_delivery, refuse_confirm, ignore_writable,

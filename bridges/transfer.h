@@ -100,6 +100,8 @@ bool transfer_is_idle(const struct transfer *transfer);
 struct stream_place stream_place_after(const struct message *message);
 /* Why it is not working, or NULL. */
 const char *transfer_failure(const struct transfer *transfer);
+/* Why the destination, though connected, holds messages up, or NULL. */
+const char *transfer_blockage(const struct transfer *transfer);
 
 static inline bool transfer_is_running(const struct transfer *transfer)
 {

@@ -52,8 +52,9 @@ void federation_link_describe(const struct worker *worker, json_t *row)
                       name_bytes(&link->source));
     document_set_text(row, "uri", outgoing_uri(&link->transfer.source.client.outgoing)->shown);
     document_set_string(row, "status", worker->phase == WORKER_RUNNING ? status : "shutdown");
-    if (failure)
-        document_set_string(row, "error", failure);
+    const char *trouble = failure ? failure : transfer_blockage(&link->transfer);
+    if (trouble)
+        document_set_string(row, "error", trouble);
     document_set_count(row, "forwarded", link->transfer.forwarded);
     document_set_count(row, "pending", transfer_pending(&link->transfer));
 }

@@ -316,21 +316,12 @@ static void describe_end(json_t *row, const char *side, const struct shovel_end 
     }
 }
 
-static const char *why_blocked(const struct transfer *transfer)
-{
-    if (transfer->destination.client.is_blocked)
-        return "the destination has an alarm";
-    if (transfer->is_refused)
-        return "the destination refuses messages";
-    return transfer->out_of_order ? "the destination routes some messages to no queue" : NULL;
-}
-
 static void describe(const struct worker *worker, json_t *row)
 {
     const struct shovel *shovel = CONTAINER_OF(worker, struct shovel, worker);
     const struct transfer *transfer = &shovel->transfer;
     const char *failure = shovel->fault.code ? shovel->fault.text : transfer_failure(transfer);
-    const char *blockage = why_blocked(transfer), *state = blockage ? "blocked" : "running";
+    const char *blockage = transfer_blockage(transfer), *state = blockage ? "blocked" : "running";
     document_set_text(row, "name", worker->name);
     document_set_string(row, "type", "dynamic");
     document_set_string(row, "state", failure ? "terminated" : transfer_is_running(transfer) ? state : "starting");

@@ -104,7 +104,7 @@ def test_a_link_goes_with_its_policy_and_removes_only_an_empty_queue(broker, rem
     federate(broker, uri(remote), definition={"federation-upstream-pattern": "^u"})
     await_keys(remote, "#")
     remote.publish("key", "kept", "fed")
-    await_row(broker, LINKS, pending=1)
+    await_row(broker, LINKS, pending=1, status="running", error="the destination refuses messages")
     broker.ctl("clear_policy", "federate")
     await_keys(remote)
     queue = urllib.parse.quote(remote.api("GET", "queues")[0]["name"], safe="")
