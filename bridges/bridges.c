@@ -3,11 +3,13 @@
 #include <time.h>
 
 #include "broker/topology/topology.h"
+#include "core/base/logger.h"
 
 /* Milliseconds. */
 enum {
     STOP_TIME = 5000,     /* For a worker to settle what it holds. */
     FAILOVER_TIME = 3000, /* For a node that is silent to come back, before its bridges move. */
+    CATCH_UP_TIME = 2000, /* For a node that was stalled to learn whether they have. */
 };
 
 static uint64_t now_of(const struct bridges *bridges)
@@ -174,6 +176,23 @@ static void plan(struct bridges *bridges)
             stop(worker, worker->planned_phase);
 }
 
+/* A node that was stalled has not seen its bridges move. Beside their successors, they would change the order. */
+static void notice_stall(struct bridges *bridges)
+{
+    uint64_t now = now_of(bridges), stall = now - bridges->ticked_at;
+    bridges->ticked_at = now;
+    if (!bridges->workers.count || stall < MESH_FAILURE_TIMEOUT + FAILOVER_TIME)
+        return;
+    LIST_EACH (node, broker_nodes(bridges->broker), struct cluster_node, in_broker) {
+        if (node->id != nodes_own_id(bridges->broker)) {
+            logger_warning("this node was stalled for %u s, so its bridges stop until it knows whether they have moved",
+                           (unsigned)(stall / 1000));
+            bridges->paused_until = now + CATCH_UP_TIME;
+            return;
+        }
+    }
+}
+
 /* If the other nodes are known to have ended, none of them has taken over. */
 static bool must_stand_down(struct bridges *bridges)
 {
@@ -186,6 +205,7 @@ static bool must_stand_down(struct bridges *bridges)
     else if (!bridges->cut_off_since)
         bridges->cut_off_since = now_of(bridges);
     return broker_is_drained(broker) || broker_queue_host(broker)->is_outdated || broker_queue_host(broker)->stopping ||
+           now_of(bridges) < bridges->paused_until ||
            (bridges->cut_off_since && now_of(bridges) >= bridges->cut_off_since + FAILOVER_TIME);
 }
 
@@ -193,6 +213,7 @@ static void on_tick(struct timer *timer)
 {
     struct bridges *bridges = CONTAINER_OF(timer, struct bridges, tick);
     struct topology *topology = broker_topology(bridges->broker);
+    notice_stall(bridges);
     bool stands_down = must_stand_down(bridges);
     if (topology->replica.serving && !topology_is_behind(topology) && !broker_queue_host(bridges->broker)->stopping)
         visit_definitions(bridges, assign);

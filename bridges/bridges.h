@@ -68,6 +68,7 @@ struct bridges {
     struct task changed;
     struct timer tick;
     uint64_t planned_generation, cut_off_since;
+    uint64_t ticked_at, paused_until;
     bool is_planned, has_planned, has_definitions; /* The second stays false until the first plan is complete. */
     uint16_t last_pipe;
     size_t held_size;   /* Of the messages that all workers hold. */

@@ -166,6 +166,7 @@ def test_it_runs_once_in_a_cluster_and_moves_when_its_node_fails(cluster, remote
         else:
             victim.process.send_signal(signal.SIGCONT)
     assert take_without_repeats(view.read("to"), 100) == numbers(0, 100)
+    eventually(lambda: "its bridges stop until" in victim.log)
 
 
 @pytest.mark.parametrize("answer, cause", [
