@@ -12,6 +12,7 @@ enum {
     RETRY_DELAY_MAX = 2000,
     ASIDE_RETRY_DELAY = 1000,
     PREDECESSOR_MARGIN = 5000,
+    CONFIRM_PATIENCE = 5000, /* Before the status tells of the wait. */
 };
 
 enum {
@@ -243,6 +244,8 @@ static void publish(struct transfer *transfer)
         if (item->state != ITEM_UNSENT)
             continue;
         item->state = ITEM_SENT;
+        if (transfer->in_flight.count == 0)
+            transfer->awaits_since = now_of(transfer);
         RING_PUSH(&transfer->in_flight, uint64_t) = id;
         amqp_client_publish(destination, item->message, transfer->unroutable != UNROUTABLE_DROPS);
     }
@@ -284,6 +287,7 @@ static void take_confirm(struct amqp_client *client, uint64_t number, bool multi
     }
     for (const uint64_t *id; (id = ring_first(&transfer->in_flight)) && *id == ANSWERED; transfer->first_number++)
         ring_pop(&transfer->in_flight);
+    transfer->awaits_since = now_of(transfer);
     schedule(transfer);
 }
 
@@ -431,6 +435,8 @@ const char *transfer_blockage(const struct transfer *transfer)
 {
     if (transfer->destination.client.is_blocked)
         return "the destination has an alarm";
+    if (transfer->in_flight.count && now_of(transfer) >= transfer->awaits_since + CONFIRM_PATIENCE)
+        return "the destination does not confirm messages";
     if (transfer->is_refused)
         return "the destination refuses messages";
     return transfer->out_of_order ? "the destination routes some messages to no queue" : NULL;

@@ -73,6 +73,7 @@ struct transfer {
     struct ring in_flight; /* For each publish from `first_number` on, the id of its message. */
     uint64_t first_number;
     size_t in_flight_max;
+    uint64_t awaits_since; /* The time of the last answer to those, or of the first of them. */
     struct ring set_aside; /* Unroutable messages. */
     size_t out_of_order;   /* Those, and the ones that have gone back into the window. */
     uint64_t retry_at, retry_delay, aside_retry_at;

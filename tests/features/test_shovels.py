@@ -80,6 +80,19 @@ def test_a_full_destination_costs_no_message_no_order_and_no_delivery_count(brok
     assert take_without_repeats(remote.read("to"), 12) == numbers(0, 12)
 
 
+def test_a_destination_without_a_majority_shows_as_blocked(cluster, remote):
+    cluster.declare("to", "quorum")
+    shovel(remote, src_queue="from", dest_uri=uri(cluster), dest_queue="to")
+    await_row(remote, "shovels", state="running")
+    for node in cluster.nodes[1:]:
+        node.stop(signal.SIGKILL)
+    remote.publish("from", "a")
+    await_row(remote, "shovels", state="blocked", reason="the destination does not confirm messages")
+    for node in cluster.nodes[1:]:
+        node.start()
+    await_row(remote, "shovels", state="running", forwarded=1)
+
+
 def test_an_unroutable_message_waits_while_others_go_on(broker):
     for queue in ("from", "known", "late"):
         broker.declare(queue, "quorum")
