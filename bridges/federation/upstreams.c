@@ -2,6 +2,8 @@
 #include <inttypes.h>
 
 #include "bridges/federation/federation_link.h"
+#include "broker/auth/principal.h"
+#include "core/base/logger.h"
 
 #define UPSTREAM_KEYS                                                                                                  \
     "exchange queue max-hops prefetch-count reconnect-delay expires message-ttl trust-user-id ack-mode consumer-tag "  \
@@ -133,6 +135,25 @@ static void use_upstream(struct upstream_use use, json_t *overrides)
     json_decref(use.value);
 }
 
+/* These keys change what a link may take with the rights of the upstream's owner. */
+static bool may_override(const struct upstream_use *use, const struct parameter *set, const json_t *member)
+{
+    struct bytes owner = table_string(set->notes, NOTE_OWNER);
+    if (bytes_equal(owner, table_string(use->definition.parameter->notes, NOTE_OWNER)) ||
+        !(json_object_get(member, "queue") || json_object_get(member, "exchange") ||
+          json_object_get(member, "trust-user-id")))
+        return true;
+    struct principal *principal = principal_of_bridge(use->bridges->broker, owner, set->name);
+    bool is_administrator = principal && principal->impersonates;
+    principal_release(principal);
+    if (!is_administrator)
+        logger_limited(LOGGER_WARNING,
+                       "upstream set '%.*s' gets no link to '%.*s': only that upstream's owner or an administrator may "
+                       "set its queue, exchange or trust-user-id",
+                       BYTES_ARGS(set->name), BYTES_ARGS(use->definition.parameter->name));
+    return is_administrator;
+}
+
 static void use_set(struct upstream_use use, struct bytes name)
 {
     struct parameter_names names = {use.definition.vhost->name, COMPONENT_UPSTREAM_SET, name};
@@ -142,7 +163,8 @@ static void use_set(struct upstream_use use, struct bytes name)
         json_t *member = json_array_get(members, i);
         /* The upstream's owner has not agreed to any other address. */
         json_object_del(member, "uri");
-        if (bytes_equal(document_bytes(json_object_get(member, "upstream")), use.definition.parameter->name))
+        if (bytes_equal(document_bytes(json_object_get(member, "upstream")), use.definition.parameter->name) &&
+            may_override(&use, set, member))
             use_upstream(use, member);
     }
     json_decref(members);

@@ -128,6 +128,19 @@ def test_a_queue_pulls_only_for_idle_consumers(site, remote):
     eventually(lambda: remote.queue("fed")["consumers"] == 0)
 
 
+def test_a_set_does_not_redirect_the_upstream_of_another_user(broker, remote):
+    broker.api("PUT", "users/ann", {"password": "p", "tags": "policymaker"})
+    broker.ctl("set_permissions", "ann", ".*", ".*", ".*")
+    broker.declare("fed", "classic")
+    federate(broker, uri(remote), "queues", {"federation-upstream-set": "mine"})
+    route, value = "parameters/federation-upstream-set/%2F/mine", {"value": [{"upstream": "up", "queue": "private"}]}
+    assert broker.http("PUT", route, value, "ann:p").status == 201
+    eventually(lambda: "upstream set 'mine' gets no link" in broker.log)
+    assert broker.api("GET", LINKS) == []
+    broker.api("PUT", route, value)
+    await_row(broker, LINKS, upstream_queue="private")
+
+
 def test_a_failing_link_tells_why(broker, remote):
     subscribe(broker, "q", "#")
     federate(broker, uri(remote, "guest:s3cret"))
