@@ -8,6 +8,8 @@ enum {
     WINDOW_SIZE_FAIR = 128 * 1024,
     TOTAL_SIZE_MAX = 16 * 1024 * 1024,
     ITEM_OVERHEAD = 128,
+    /* The acks for the largest prefetch take a third of this. */
+    UNREAD_ACKS_SIZE_MAX = 4 * 1024 * 1024,
     /* Milliseconds. */
     RETRY_DELAY_MAX = 2000,
     ASIDE_RETRY_DELAY = 1000,
@@ -191,6 +193,9 @@ static void settle(struct transfer *transfer)
         send_ack(transfer, last_tag, true);
     if (transfer->out_of_order == 0)
         transfer->position = transfer->furthest;
+    struct outgoing *source = &transfer->source.client.outgoing;
+    if (source->link && source->link->output.size > UNREAD_ACKS_SIZE_MAX)
+        outgoing_fail(source, "it delivers beyond its prefetch, and does not read the acks");
 }
 
 static void lose_source(struct amqp_client *client)
