@@ -1,6 +1,7 @@
 #include "bridges/migration/old_broker.h"
 
-enum { FETCH_TIME = 120000 /* Milliseconds. */, SENTENCES_MAX = 20, HTTP_OK = 200, HTTP_UNAUTHORIZED = 401 };
+enum { FETCH_TIME = 120000 /* Milliseconds. */, SENTENCES_MAX = 20 };
+enum { HTTP_OK = 200, HTTP_BAD_REQUEST = 400, HTTP_UNAUTHORIZED = 401, HTTP_NOT_FOUND = 404 };
 
 static const struct {
     const char *path;
@@ -54,7 +55,8 @@ static json_t *parse_answer(const struct old_broker *old, enum old_resource reso
         *err = fetch->err;
     } else if (fetch->status == HTTP_UNAUTHORIZED) {
         error_format(err, ERROR_INVALID, "the login is refused, or lacks the administrator tag");
-    } else if (fetch->status != HTTP_OK && fetch->status < 500 && resources[resource].is_optional) {
+    } else if ((fetch->status == HTTP_BAD_REQUEST || fetch->status == HTTP_NOT_FOUND) &&
+               resources[resource].is_optional) {
         return json_array();
     } else {
         json_t *answer = fetch->status == HTTP_OK ? document_parse(buffer_bytes(&fetch->body), err) : NULL;
