@@ -95,7 +95,7 @@ static void ask_local(struct stream_copy *copy, enum query_kind kind, struct buf
     queue_ask(stream->handle, &copy->query);
 }
 
-static bool may_store(struct stream_copy *copy)
+bool stream_copy_may_store(const struct stream_copy *copy)
 {
     struct broker *broker = bridges_of(copy)->broker;
     const struct vhost *vhost = vhost_find(broker, copy->vhost);
@@ -313,7 +313,7 @@ static void store_next(struct stream_copy *copy)
     if (copy->tracking_stage == TRACKING_WAITING && copy->is_verified && copy->stored_end >= copy->tracking_end) {
         copy->tracking_stage = TRACKING_STORING;
         ask_local(copy, QUERY_TRACK, &copy->tracking);
-    } else if (copy->batch.size && may_store(copy)) {
+    } else if (copy->batch.size && stream_copy_may_store(copy)) {
         store_batch(copy);
     } else if (copy->batch.size == 0 && copy->has_overflowed) {
         outgoing_disconnect(&copy->source.outgoing);

@@ -61,6 +61,8 @@ void stream_copy_free(struct stream_copy *copy);
 void stream_copy_tick(struct stream_copy *copy);
 /* Takes records as in streams/copy.h. Only at TRACKING_NONE. */
 void stream_copy_offer_tracking(struct stream_copy *copy, struct bytes records);
+/* False during an alarm, and while the vhost is over a limit. */
+bool stream_copy_may_store(const struct stream_copy *copy);
 /* Logs `client` in as the worker's owner, in the copy's vhost. It must be closed before the loop's next task. */
 bool stream_copy_visit(const struct stream_copy *copy, struct client *client, struct error *err);
 

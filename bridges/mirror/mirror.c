@@ -137,6 +137,8 @@ static void describe(const struct worker *worker, json_t *row)
     document_set_string(row, "state", failure ? "terminated" : copy->is_verified ? "running" : "starting");
     if (failure)
         document_set_string(row, "reason", failure);
+    else if (stream_copy_lag(copy) && !stream_copy_may_store(copy))
+        document_set_string(row, "reason", "it waits for an alarm or a limit of the vhost to clear");
     if (copy->source.outgoing.uris.count == 0)
         return;
     document_set_text(row, "src_uri", outgoing_uri(&copy->source.outgoing)->shown);

@@ -354,3 +354,15 @@ def test_a_cancel_lets_the_waiting_publishes_in_and_in_order(broker, remote):
         broker.ctl("migrate", "cancel")
         early.result(PATIENCE)
     broker.read("s", stream_offset="first").expect(" ".join(["old", *bodies]))
+
+
+def test_a_mirror_tells_that_an_alarm_holds_it_up(broker, remote):
+    remote.declare("s", "stream")
+    mirror(broker, source_uri(remote))
+    await_mirror(broker, state="running")
+    broker.ctl("set_vm_memory_high_watermark", "0")
+    eventually(lambda: broker.http("GET", "health/checks/alarms").status == 503)
+    remote.publish("s", "a")
+    eventually(lambda: "alarm" in await_mirror(broker, state="running").get("reason", ""))
+    broker.ctl("set_vm_memory_high_watermark", "0.6")
+    assert "reason" not in await_mirror(broker, lag=0)
