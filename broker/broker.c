@@ -3,6 +3,7 @@
 #include "broker/apply/apply.h"
 #include "broker/audit/audit.h"
 #include "broker/audit/command_events.h"
+#include "broker/model/parameter.h"
 #include "broker/model/state.h"
 #include "broker/nodes/cluster_controller.h"
 #include "broker/nodes/defaults.h"
@@ -15,6 +16,7 @@
 #include "broker/routing/delayed_store.h"
 #include "broker/routing/tracer.h"
 #include "broker/topology/proposals.h"
+#include "core/message/table.h"
 
 static void discard(struct queue_host *host, struct queue *handle)
 {
@@ -29,6 +31,12 @@ static void discard(struct queue_host *host, struct queue *handle)
 static bool is_cut_off(struct queue_host *host)
 {
     return topology_is_cut_off(CONTAINER_OF(host, struct broker, host)->topology);
+}
+
+static bool is_migrating(struct queue_host *host)
+{
+    const struct parameter *migration = parameter_find(CONTAINER_OF(host, struct broker, host), MIGRATION_NAMES);
+    return migration && table_integer(migration->notes, NOTE_MIGRATING, 0);
 }
 
 static const struct ring *route(struct queue_host *host, struct queue *from, const struct message *message)
@@ -105,6 +113,7 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
                  .route_delayed = delayed_store_route,
                  .changed_role = changed_role,
                  .is_cut_off = is_cut_off,
+                 .is_migrating = is_migrating,
                  .is_outdated = options->dialer != NULL},
         .hooks = &hooks,
         .topology = &parts->topology,

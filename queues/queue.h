@@ -42,6 +42,8 @@ struct queue_host {
     /* Whether this node has not heard from the topology's leader within the failure timeout. That a message matches no
      * queue, or that its exchange is missing, then proves nothing. */
     bool (*is_cut_off)(struct queue_host *host);
+    /* Whether another broker is being moved here. A queue may then seem unused because its users are still there. */
+    bool (*is_migrating)(struct queue_host *host);
     /* This node has just started, and may have missed changes of policies and bindings, so nothing may expire or be
      * trimmed. Every queue is reconfigured when that ends. */
     bool is_outdated;

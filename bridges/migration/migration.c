@@ -172,6 +172,7 @@ static void finish(struct migration *migration, struct drain_totals totals)
     struct buffer text = {0}, notes = {0};
     document_write(&text, value);
     table_add_string(&notes, NOTE_FOLLOWED_STREAMS, BYTES(""));
+    table_add_u64(&notes, NOTE_MIGRATING, FIELD_INT64, 0);
     drain_set_clear(&migration->drains);
     release_held_bridges(broker_of(migration));
     admin_put_parameter(broker_of(migration), MIGRATION_NAMES, buffer_bytes(&text), buffer_bytes(&notes),
@@ -346,6 +347,7 @@ bool migration_start(const struct old_broker *old, struct request *request)
                         BYTES_ARGS(current.shown));
     ok = ok && definition_prepare(broker, MIGRATION_NAMES, old->settings, BYTES(""), &notes, &request->err);
     table_add_u64(&notes, NOTE_FINISHING, FIELD_INT64, 0);
+    table_add_u64(&notes, NOTE_MIGRATING, FIELD_INT64, 1);
     if (!goes_on) {
         table_add_u64(&notes, NOTE_IMPORTED, FIELD_INT64, 0);
         table_add_u64(&notes, NOTE_MOVED, FIELD_INT64, 0);

@@ -4,8 +4,6 @@
 
 #include "bridges/migration/old_broker.h"
 
-#define MIGRATION_NAMES ((struct parameter_names){BYTES(""), BYTES("migration"), BYTES("migration")})
-
 extern const struct bridge_kind migration_kind;
 
 /* What a report needs. */

@@ -20,6 +20,8 @@ struct parameter {
 
 #define PARAMETER_CLUSTER_NAME BYTES("cluster_name")
 #define PARAMETER_DEFINITIONS_HASH BYTES("imported_definition_hash")
+#define MIGRATION_NAMES ((struct parameter_names){BYTES(""), BYTES("migration"), BYTES("migration")})
+#define NOTE_MIGRATING BYTES("migrating") /* Of that parameter: 1 until the migration has finished. */
 
 struct parameter *parameter_find(const struct broker *broker, struct parameter_names names);
 /* These take the table of the broker or of a vhost. A parameter that exists keeps its notes. */

@@ -77,11 +77,6 @@ static void report_queue(const struct old_broker *old, json_t *queue, json_t *re
         add_once(warnings,
                  json_sprintf("queue '%.*s' has so low a delivery limit that one lost connection can use it up",
                               BYTES_ARGS(old_text(queue, "name"))));
-    if (document_find(queue, BYTES("arguments.x-expires")) ||
-        document_find(queue, BYTES("effective_policy_definition.expires")))
-        add_once(warnings,
-                 json_sprintf("queue '%.*s' expires here, with what has moved, unless its consumers move first",
-                              BYTES_ARGS(old_text(queue, "name"))));
 }
 
 static void report_features(const struct old_broker *old, json_t *lacks)

@@ -1,12 +1,13 @@
 /* Deletes a classic or quorum queue that has gone unused for as long as its `expires` setting says. */
 #include "queues/engine/engine_internal.h"
 
-enum { DEAD_LETTER_POLL_TIME = 10 };
+enum { DEAD_LETTER_POLL_TIME = 10, MIGRATION_POLL_TIME = 1000 };
 
 struct queue_expiry {
     struct engine *engine;
     struct timer timer;
     struct request last_commit;
+    bool is_postponed; /* By a migration. The whole period starts again after that. */
 };
 
 static void on_last_commit(struct task *task)
@@ -38,11 +39,18 @@ static void on_timer(struct timer *timer)
     struct queue_expiry *queue_expiry = engine->limits.queue_expiry;
     if (!queue_expiry)
         return;
-    if (engine->trimming ||
-        (dead_letterer_totals(engine->dead_letterer).count && !dead_letterer_is_stuck(engine->dead_letterer)))
-        timer_set(engine->queue.host->loop, &queue_expiry->timer, DEAD_LETTER_POLL_TIME);
-    else
+    struct queue *queue = &engine->queue;
+    if (queue->identity->spec.durable && queue->host->is_migrating(queue->host) && queue_count(queue).ready) {
+        queue_expiry->is_postponed = true;
+        timer_set(queue->host->loop, &queue_expiry->timer, MIGRATION_POLL_TIME);
+    } else if (queue_expiry->is_postponed) {
+        queue_expiry_restart(engine);
+    } else if (engine->trimming ||
+               (dead_letterer_totals(engine->dead_letterer).count && !dead_letterer_is_stuck(engine->dead_letterer))) {
+        timer_set(queue->host->loop, &queue_expiry->timer, DEAD_LETTER_POLL_TIME);
+    } else {
         expire(queue_expiry);
+    }
 }
 
 void queue_expiry_restart(struct engine *engine)

@@ -28,9 +28,6 @@ def test_a_check_reports_and_changes_nothing(broker, remote):
     assert migrate(broker, "check", url(remote), "--queues", "single")["will_move"]["queues"] == 2
     assert broker.api("GET", "definitions") == before and remote.count("orders") == 3
 
-    remote.declare("idle", "classic", expires=600000)
-    assert "queue 'idle' expires here" in str(migrate(broker, "check", url(remote))["warnings"])
-
     node = broker.node
     assert "login is refused" in node.tool("leveretctl", "migrate", "check", url(remote, "guest:s3cret"), status=69)
     assert "cluster's own" in node.tool("leveretctl", "migrate", "start", url(broker), status=69)
@@ -167,6 +164,19 @@ def test_a_broker_stops_cleanly_during_a_check(broker, remote):
         broker.restart()
         answers.set()
     assert broker.http("GET", "parameters/migration//migration").status == 404
+
+
+def test_a_queue_does_not_expire_with_what_has_moved(broker, remote):
+    remote.declare("idle", "classic")
+    remote.publish("idle", "a")
+    migrate(broker, "start", url(remote))
+    eventually(lambda: broker.count("idle") == 1)
+    broker.ctl("set_policy", "brief", "idle", '{"expires": 50}')
+    broker.declare("clock", "classic", expires=500)
+    eventually(lambda: broker.http("GET", "queues/%2F/clock").status == 404)
+    assert broker.count("idle") == 1
+    broker.ctl("migrate", "cancel")
+    eventually(lambda: broker.http("GET", "queues/%2F/idle").status == 404)
 
 
 def test_a_cancelled_migration_leaves_the_old_broker_alone(broker, remote):
