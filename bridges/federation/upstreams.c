@@ -159,7 +159,7 @@ static void use_set(struct upstream_use use, struct bytes name)
     struct parameter_names names = {use.definition.vhost->name, COMPONENT_UPSTREAM_SET, name};
     const struct parameter *set = parameter_find(use.bridges->broker, names);
     json_t *members = set ? document_parse(set->value, &(struct error){0}) : NULL;
-    for (size_t i = 0; i < json_array_size(members); i++) {
+    for (size_t i = 0; set && i < json_array_size(members); i++) {
         json_t *member = json_array_get(members, i);
         /* The upstream's owner has not agreed to any other address. */
         json_object_del(member, "uri");
