@@ -26,7 +26,7 @@ else()
   set_tests_properties(fuzz PROPERTIES FAIL_REGULAR_EXPRESSION "ERROR: [A-Za-z]+Sanitizer" TIMEOUT 600)
 endif()
 
-# See support/entropy.h, storage.c and fatal_trap.h.
-foreach(name random_fill bytes_crc32 logger_fatal __assert_fail)
+# See support/entropy.h, storage.c, conversation.c and fatal_trap.h.
+foreach(name random_fill bytes_crc32 http_client_get logger_fatal __assert_fail)
   target_link_options(${program} PRIVATE -Wl,--wrap=${name})
 endforeach()

@@ -3,6 +3,8 @@
 #include <netinet/in.h>
 
 #include "amqp/codec/frame.h"
+#include "core/net/http_client.h"
+#include "store/check/scrubber.h"
 
 enum { MESSAGE_SIZE_MAX = 1024 * 1024, ROUNDS_MAX = 100 };
 
@@ -230,6 +232,16 @@ static bool refuse_join(void *context, const char *address, struct error *err)
     return error_set(err, ERROR_INVALID, "there is no node at %s", address);
 }
 
+void __wrap_http_client_get(struct http_client *loop, struct http_fetch *fetch, const struct fetch_options *options);
+
+/* Scripts name any URL, and none may be fetched. The node's loop stands in for the client. */
+void __wrap_http_client_get(struct http_client *loop, struct http_fetch *fetch, const struct fetch_options *options)
+{
+    http_fetch_end(fetch);
+    error_format(&fetch->err, ERROR_UNAVAILABLE, "there is no network");
+    loop_defer((struct loop *)loop, &fetch->done);
+}
+
 void conversation_open(struct conversation *conversation, struct node *node)
 {
     static const struct ring endpoints = {.item_size = sizeof(struct endpoint)};
@@ -238,13 +250,17 @@ void conversation_open(struct conversation *conversation, struct node *node)
     struct login_options login = {"Leveret", "1", .timeout = 10000,
                                   .mechanisms = 1U << MECHANISM_PLAIN | 1U << MECHANISM_AMQPLAIN};
     *conversation = (struct conversation){.node = node, .trusts_node = true, .pass_time = pass_node_time};
+    conversation->bridge_host.http = (struct http_client *)&node->loop;
+    conversation->bridges = (struct bridges){.broker = node->broker, .host = &conversation->bridge_host};
+    scrubber_start(node->store, 0, 1024 * MIB);
     amqp_server_init(&conversation->amqp, node->broker,
                      &(struct amqp_options){login, 131072, 2047, 60, MESSAGE_SIZE_MAX, .consumer_timeout = 50000});
     stream_server_init(&conversation->streams, node->broker,
                        &(struct stream_server_options){login, MESSAGE_SIZE_MAX, 60, MESSAGE_SIZE_MAX});
     mgmt_init(&conversation->mgmt, node->broker,
               &(struct mgmt_options){"1", "data", "", MESSAGE_SIZE_MAX, .endpoints = &endpoints, .reactor = &reactor,
-                                     .syncs = &syncs, .count_descriptors = count_descriptors, .join = refuse_join});
+                                     .bridges = &conversation->bridges, .syncs = &syncs,
+                                     .count_descriptors = count_descriptors, .join = refuse_join});
 }
 
 void conversation_close(struct conversation *conversation)

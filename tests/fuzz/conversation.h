@@ -4,6 +4,7 @@
 #pragma once
 
 #include "amqp/amqp.h"
+#include "bridges/bridges.h"
 #include "fuzz/fuzz.h"
 #include "mgmt/mgmt.h"
 #include "protocols/stream/stream_protocol.h"
@@ -37,6 +38,8 @@ struct conversation {
     struct amqp_server amqp;
     struct stream_server streams;
     struct mgmt mgmt;
+    struct bridge_host bridge_host;
+    struct bridges bridges; /* They are not opened, so that no script can make a connection. */
     struct talker talkers[SPEAKER_COUNT];
     bool is_logging_in;
     bool trusts_node; /* It has been told no lies, so what it sends must be well formed. */
