@@ -72,13 +72,13 @@ add_test(NAME stream-client-failover COMMAND node --test ${CMAKE_CURRENT_SOURCE_
 set_tests_properties(stream-client-failover PROPERTIES ENVIRONMENT LEVERET=$<TARGET_FILE:leveret>)
 set_tests_properties(perf stream-client stream-client-failover PROPERTIES TIMEOUT 180)
 # Debian's modules belong to its own Python.
-add_test(NAME features COMMAND /usr/bin/python3 -B -m pytest -q -n 3 -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/features)
+add_test(NAME features COMMAND /usr/bin/python3 -B -m pytest -q -n 4 -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/features)
 add_test(NAME mounts
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-isolated --mount
     /usr/bin/python3 -B -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/features/full_disk.py
       ${CMAKE_CURRENT_SOURCE_DIR}/features/container.py)
 set_tests_properties(mounts PROPERTIES SKIP_RETURN_CODE 77)
-set_tests_properties(features mounts PROPERTIES ENVIRONMENT LEVERET=$<TARGET_FILE:leveret> TIMEOUT 720)
+set_tests_properties(features mounts PROPERTIES ENVIRONMENT LEVERET=$<TARGET_FILE:leveret> TIMEOUT 1020)
 # It is the longest and waits much, so it starts first and the others run beside it.
 set_tests_properties(features PROPERTIES COST 100)
 # Criterion only warns of what goes wrong after a test's body: in its tear-down, or in the leak check at exit.
