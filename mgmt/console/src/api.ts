@@ -6,6 +6,11 @@ import type { Named, Table } from "./types"
 const LOGIN = "leveret-login"
 const READ_TIMEOUT = 8_000
 const CHANGE_TIMEOUT = 30_000
+const SLOW_READ_TIMEOUT = 45_000
+const SLOW_ROUTES_MAX = 100
+
+// Reads that took too long the last time. They get longer, or a large listing of a busy broker would never show.
+const slowRoutes = new Set<string>()
 
 export class ApiError extends Error {
   constructor(
@@ -74,6 +79,8 @@ interface Answer {
 async function exchange(method: string, route: string, body: object | undefined, options: Options): Promise<Answer> {
   const onlyReads = options.onlyReads ?? method === "GET"
   const login = `Basic ${sessionStorage.getItem(LOGIN)}`
+  const readTimeout = slowRoutes.has(route) ? SLOW_READ_TIMEOUT : READ_TIMEOUT
+  const since = performance.now()
   try {
     const response = await fetch(`api/${route}`, {
       method,
@@ -82,11 +89,16 @@ async function exchange(method: string, route: string, body: object | undefined,
       cache: "no-store",
       headers: { Authorization: login, "X-Requested-With": "console", ...options.headers },
       body: body instanceof Blob ? body : body && toJson(body),
-      signal: AbortSignal.timeout(options.timeout ?? (onlyReads ? READ_TIMEOUT : CHANGE_TIMEOUT)),
+      signal: AbortSignal.timeout(options.timeout ?? (onlyReads ? readTimeout : CHANGE_TIMEOUT)),
     })
     return { status: response.status, headers: response.headers, text: await response.text() }
   } catch {
     throw new ApiError(0, `The broker does not answer.${onlyReads ? "" : " The change may or may not have been made."}`)
+  } finally {
+    if (slowRoutes.size >= SLOW_ROUTES_MAX) slowRoutes.clear()
+    // The margin allows for the coarse clock of browsers.
+    if (performance.now() - since > 0.9 * READ_TIMEOUT) slowRoutes.add(route)
+    else slowRoutes.delete(route)
   }
 }
 

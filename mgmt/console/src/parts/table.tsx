@@ -183,9 +183,13 @@ export function List<T extends object>(props: ListProps<T>): VNode {
   const { noun, prefix = "" } = props
   const [typed, setTyped] = useParameter(`${prefix}search`)
   const [sort, setSort] = useParameter(`${prefix}sort`)
-  const [page, setPage] = useState(1)
   const name = useSettled(typed)
-  useEffect(() => setPage(1), [name, sort, props.route])
+  // Another search or order starts at its first page, without first asking for the present one.
+  const listing = JSON.stringify([name, sort, props.route])
+  const [place, setPlace] = useState({ listing, page: 1 })
+  if (place.listing !== listing) setPlace({ listing, page: 1 })
+  const page = place.listing === listing ? place.page : 1
+  const setPage = (to: number): void => setPlace({ listing, page: to })
   const order = sort ? { by: sort.replace(/^-/, ""), reverse: sort.startsWith("-") } : undefined
   const setOrder = ({ by, reverse }: Order): void => setSort(reverse ? `-${by}` : by)
   const sorting: Record<string, string> = order ? { sort: order.by, sort_reverse: String(order.reverse) } : {}
