@@ -72,7 +72,7 @@ add_test(NAME stream-client-failover COMMAND node --test ${CMAKE_CURRENT_SOURCE_
 set_tests_properties(stream-client-failover PROPERTIES ENVIRONMENT LEVERET=$<TARGET_FILE:leveret>)
 set_tests_properties(perf stream-client stream-client-failover PROPERTIES TIMEOUT 180)
 # Debian's modules belong to its own Python.
-add_test(NAME features COMMAND /usr/bin/python3 -B -m pytest -q -n 4 -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/features)
+add_test(NAME features COMMAND /usr/bin/python3 -B -m pytest -q -n 3 -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/features)
 add_test(NAME mounts
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-isolated --mount
     /usr/bin/python3 -B -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/features/full_disk.py
