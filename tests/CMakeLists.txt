@@ -26,7 +26,7 @@ target_link_options(storage_tests PRIVATE -Wl,--wrap=random_fill,--wrap=fdatasyn
 # Rule 0 is none: with all of its rules, consensus passes every case. Without one, that rule's case must fail.
 add_library(consensus_cases OBJECT consensus/rules_test.c)
 target_link_libraries(consensus_cases PUBLIC leveret_cluster PkgConfig::CRITERION)
-foreach(rule RANGE 8)
+foreach(rule RANGE 9)
   add_executable(consensus_without_${rule} ${PROJECT_SOURCE_DIR}/cluster/raft/consensus.c)
   target_compile_definitions(consensus_without_${rule} PRIVATE CONSENSUS_WITHOUT_RULE=${rule})
   set_target_properties(consensus_without_${rule} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

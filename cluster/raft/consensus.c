@@ -5,7 +5,7 @@
 #include "core/base/logger.h"
 
 /* The numbered rules each make up for a defect of C-Raft 0.22.1. Tests build this file without each of the first
- * eight, to show that it is needed. */
+ * nine, to show that it is needed. */
 #ifndef CONSENSUS_WITHOUT_RULE
 #define CONSENSUS_WITHOUT_RULE 0
 #endif
@@ -352,7 +352,7 @@ static void receive_append(struct consensus *consensus, struct raft_message *mes
     note_leader(consensus, message->server_id, append->term, now);
 }
 
-/* Rule 9: a stale rejection would push the next index under the match index. */
+/* Rule 13: a stale rejection would push the next index under the match index. */
 static void receive_append_result(struct consensus *consensus, struct raft_message *message, uint64_t now)
 {
     struct raft_append_entries_result *result = &message->append_entries_result;
@@ -475,6 +475,12 @@ uint64_t consensus_idle_time(const struct consensus *consensus, uint64_t now)
 
 void consensus_tick(struct consensus *consensus, uint64_t now)
 {
+    /* Rule 9: a candidate that has passed one pre-vote raises its term at every timeout without another, and so deposes
+     * the leader that it lost to. */
+    if (RULE(9) && consensus_role(consensus) == CONSENSUS_CANDIDATE && consensus_idle_time(consensus, now) == 0) {
+        consensus->raft.candidate_state.in_pre_vote = true;
+        consensus->raft.candidate_state.disrupt_leader = false;
+    }
     consensus->ticked = true;
     step(consensus, (struct raft_event){.type = RAFT_TIMEOUT}, now);
 }

@@ -1,4 +1,4 @@
-/* One case for each of the first eight rules of cluster/raft/consensus.c, which goes wrong without that rule.
+/* One case for each of the first nine rules of cluster/raft/consensus.c, which goes wrong without that rule.
  * The build links this file once for each rule with that rule left out, and expects its case to fail then. */
 #include <criterion/criterion.h>
 
@@ -263,4 +263,24 @@ Test(rule, 8_two_survivors_elect_although_the_one_with_the_longer_log_has_the_lo
     start(B);
     pass_time(30000);
     cr_assert(leads(B));
+}
+
+Test(rule, 9_a_candidate_that_has_lost_does_not_depose_the_winner)
+{
+    founders = members_of("ABC");
+    start(C);
+    consensus_campaign(members[C].consensus, now);
+    struct consensus_message granted = {CONSENSUS_VOTE_RESULT, members[C].term + 1, .pre_vote = true, .granted = true};
+    consensus_receive(members[C].consensus, B, &granted, NULL, now);
+    letters.count = 0;
+    /* C hears nothing of the election that A wins in the same term. */
+    struct consensus *loser = members[C].consensus;
+    members[C].consensus = NULL;
+    found_under_a("ABC");
+    members[C].consensus = loser;
+    uint64_t term = members[A].term;
+    cr_assert(members[C].term == term && consensus_role(loser) == CONSENSUS_CANDIDATE);
+    consensus_campaign(loser, now);
+    pass_time(10000);
+    cr_assert(leads(A) && members[A].term == term && consensus_leader(loser) == A);
 }

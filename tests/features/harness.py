@@ -144,7 +144,7 @@ class Reader:
     def expect_nothing(self):
         self.sync()
         self.sync()
-        assert [delivery.body for delivery in self.poll()] == []
+        assert not self.poll(), f"{self.queue} delivered {[delivery.body for delivery in self.arrived]}"
 
     def close(self):
         self.channel.connection.close()
