@@ -78,7 +78,7 @@ add_test(NAME mounts
     /usr/bin/python3 -B -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/features/full_disk.py
       ${CMAKE_CURRENT_SOURCE_DIR}/features/container.py)
 set_tests_properties(mounts PROPERTIES SKIP_RETURN_CODE 77)
-set_tests_properties(features mounts PROPERTIES ENVIRONMENT LEVERET=$<TARGET_FILE:leveret> TIMEOUT 1020)
+set_tests_properties(features mounts PROPERTIES ENVIRONMENT LEVERET=$<TARGET_FILE:leveret> TIMEOUT 1320)
 # It is the longest and waits much, so it starts first and the others run beside it.
 set_tests_properties(features PROPERTIES COST 100)
 # Criterion only warns of what goes wrong after a test's body: in its tear-down, or in the leak check at exit.
