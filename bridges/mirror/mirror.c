@@ -22,6 +22,7 @@ struct mirror {
     struct request change;
     struct principal *actor; /* Of that request. */
     uint64_t prepare_at;
+    bool is_permitted; /* Its owner has been checked. The mark may be from an earlier owner. */
 };
 
 /* The URIs must be freed after a failure too. */
@@ -82,6 +83,9 @@ static bool start_change(struct mirror *mirror, struct definition definition, st
         return false;
     if (present && present->identity.spec.type != QUEUE_STREAM)
         return error_set(err, ERROR_INVALID, "%s is not a stream", present->identity.label);
+    mirror->is_permitted = true;
+    if (present && is_marked(mirror, definition))
+        return true;
     principal_release(mirror->actor);
     mirror->actor = principal_hold(client->principal);
     if (is_marked(mirror, definition))
@@ -96,7 +100,7 @@ static bool start_change(struct mirror *mirror, struct definition definition, st
 /* Returns whether the stream exists, and is read-only. */
 static bool prepare(struct mirror *mirror, struct definition definition)
 {
-    if (is_marked(mirror, definition) && stream_find(definition.vhost, mirror->copy.name))
+    if (mirror->is_permitted && is_marked(mirror, definition) && stream_find(definition.vhost, mirror->copy.name))
         return true;
     if (request_is_pending(&mirror->change) || worker_loop(&mirror->worker)->now < mirror->prepare_at)
         return false;

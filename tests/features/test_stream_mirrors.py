@@ -294,6 +294,16 @@ def test_bad_settings_and_missing_rights_are_named(broker, remote):
     broker.publish("s", "still-writable")
 
 
+def test_a_mirror_that_is_set_again_needs_the_permissions_of_a_new_one(broker, remote):
+    remote.declare("s", "stream")
+    mirror(broker, source_uri(remote))
+    await_mirror(broker, state="running")
+    broker.api("PUT", "users/writer", {"password": "pw", "tags": "policymaker"})
+    broker.api("PUT", "permissions/%2F/writer", {"configure": "^$", "write": ".*", "read": ".*"})
+    mirror(broker, source_uri(remote), login="writer:pw")
+    await_reason(broker, "refused for user 'writer'")
+
+
 # ---- Migration ----
 
 def start_migration(site, remote):
