@@ -2,7 +2,7 @@
 #include "fuzz/conversation.h"
 #include "support/fixture.h"
 
-/* More than one slice of a dismantling frees. */
+/* More keys than one slice of a bulk delete frees. */
 enum { KEY_COUNT = 1500 };
 
 static struct conversation conversation;
