@@ -81,10 +81,24 @@ static void update_reading(struct transfer *transfer)
 
 /* ---- Consuming ---- */
 
+/* Messages often differ in their properties alone. The headers are left out, because the source adds some of its own.
+ */
+static uint32_t checksum_of(const struct message *message)
+{
+    static const enum property identifying[] = {PROPERTY_MESSAGE_ID, PROPERTY_CORRELATION_ID, PROPERTY_TIMESTAMP};
+    struct properties properties;
+    message_decode_properties(message, &properties);
+    uint32_t checksum = bytes_crc32(0, message_body(message));
+    for (size_t i = 0; i < LENGTH(identifying); i++)
+        if (properties_have(&properties, identifying[i]))
+            checksum = bytes_crc32(checksum, properties_get(&properties, identifying[i]));
+    return checksum;
+}
+
 struct stream_place stream_place_after(const struct message *message)
 {
     uint64_t offset = (uint64_t)table_integer(message_headers(message), BYTES("x-stream-offset"), -1) + 1;
-    return (struct stream_place){offset, offset ? bytes_crc32(0, message_body(message)) : 0};
+    return (struct stream_place){offset, offset ? checksum_of(message) : 0};
 }
 
 static void send_ack(struct transfer *transfer, uint64_t tag, bool multiple)

@@ -16,7 +16,8 @@ enum {
     SAVE_INTERVAL = 1000,
     MEASURE_INTERVAL = 500,
     EMPTY_TIME = 30000,
-    RESUME_TIME = 3000, /* For a stream that seemed deleted to show that it is still the same. */
+    RESUME_TIME = 3000,    /* For a stream that seemed deleted to show that it is still the same. */
+    CATCH_UP_TIME = 60000, /* The same for a stream that only seems too short. */
 };
 
 struct shovel {
@@ -74,16 +75,18 @@ static bool skips(struct transfer *transfer, const struct message *message)
     return true;
 }
 
-/* A new stream that ends before the position sends nothing. Nor does a replica that is behind, so silence alone is no
- * reason to move everything again. */
+/* A new stream that ends before the position sends nothing. Nor does a replica that is behind, so silence is a reason
+ * to move everything again only if the stream seemed deleted, or its leader counts too few messages. Retention lowers
+ * that count too, so a replica is then given much longer. */
 static void watch_resumption(struct shovel *shovel)
 {
     const struct transfer *transfer = &shovel->transfer;
     uint64_t now = worker_loop(&shovel->worker)->now;
-    if (!shovel->is_resuming || !shovel->was_cancelled || !transfer->is_consuming)
+    bool is_short = transfer->source.client.message_count < transfer->position.offset;
+    if (!shovel->is_resuming || !(shovel->was_cancelled || is_short) || !transfer->is_consuming)
         shovel->resume_until = 0;
     else if (!shovel->resume_until && transfer_may_ask(transfer))
-        shovel->resume_until = now + RESUME_TIME;
+        shovel->resume_until = now + (shovel->was_cancelled ? RESUME_TIME : CATCH_UP_TIME);
     else if (shovel->resume_until && now >= shovel->resume_until)
         start_again(shovel);
 }

@@ -159,6 +159,19 @@ def test_a_stream_that_is_declared_anew_is_read_from_its_start(broker, count):
     broker.read("to").expect("a b c " + numbers(0, count))
 
 
+def test_a_new_stream_with_the_same_bodies_is_told_by_its_message_ids(broker):
+    broker.declare("to", "quorum")
+    broker.declare("events", "stream")
+    broker.publish("events", "tick tick", message_id="old")
+    shovel(broker, src_queue="events", src_predeclared=True, dest_queue="to",
+           src_consumer_args={"x-stream-offset": "first"})
+    await_row(broker, "shovels", forwarded=2)
+    broker.channel.queue_delete("events")
+    broker.declare("events", "stream")
+    broker.publish("events", "tick tick tock", message_id="new")
+    broker.read("to").expect("tick tick tick tick tock")
+
+
 def test_it_runs_once_in_a_cluster_and_moves_when_its_node_fails(cluster, remote):
     remote.declare("from", "quorum")
     cluster.declare("to", "quorum")

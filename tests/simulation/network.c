@@ -23,6 +23,7 @@ struct end {
 struct dial {
     struct mesh_contact *contact; /* NULL for a bridge. */
     struct bridge_dial *bridge;
+    bool is_for_streams;
     size_t called;
     uint64_t due, deadline;
 };
@@ -132,7 +133,8 @@ void network_dial(struct mesh_dialer *dialer, struct mesh_contact *contact)
 void network_dial_for_bridge(struct bridge_host *bridge_host, struct bridge_dial *dial, const struct uri *uri)
 {
     dial->state = bridge_host;
-    begin_dial(CONTAINER_OF(bridge_host, struct host, bridge_host), (struct dial){.bridge = dial},
+    begin_dial(CONTAINER_OF(bridge_host, struct host, bridge_host),
+               (struct dial){.bridge = dial, .is_for_streams = uri->protocol == URI_STREAM},
                (const char *)uri->host.data);
 }
 
@@ -179,7 +181,9 @@ static bool finish_dial(struct host *host, const struct dial *dial)
     far->far = near;
     near->is_for_bridge = far->is_for_bridge = dial->bridge != NULL;
     far->link.peer.v4.sin_addr.s_addr = dial->bridge ? htonl(INADDR_LOOPBACK) : 0;
-    if (dial->bridge)
+    if (dial->is_for_streams)
+        stream_server_accept(&called->streams, &far->link);
+    else if (dial->bridge)
         amqp_server_accept(&called->amqp, &far->link);
     else
         mesh_accept(&called->node.broker->cluster.mesh, &far->link);

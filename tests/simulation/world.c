@@ -60,6 +60,7 @@ void host_start(struct host *host)
     struct login_options login = {"Leveret", "1", .timeout = 600000, .mechanisms = 1U << MECHANISM_PLAIN};
     amqp_server_init(&host->amqp, node->broker,
                      &(struct amqp_options){login, 131072, 2047, 0, 16 * MIB, .consumer_timeout = 1800000});
+    stream_server_init(&host->streams, node->broker, &(struct stream_server_options){login, MIB, 60, 16 * MIB});
 }
 
 void host_crash(struct host *host, enum sim_crash kind)
@@ -67,6 +68,7 @@ void host_crash(struct host *host, enum sim_crash kind)
     network_sever(host, kind == SIM_KILL);
     bridges_close(&host->bridges);
     connection_set_close(&host->amqp.set);
+    connection_set_close(&host->streams.set);
     node_crash(&host->node, kind);
     network_sever(host, false);
     host->paused = false;

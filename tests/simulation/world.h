@@ -3,6 +3,7 @@
 #pragma once
 
 #include "bridges/bridges.h"
+#include "protocols/stream/stream_protocol.h"
 #include "support/node.h"
 
 enum { HOSTS_MAX = 5 };
@@ -21,6 +22,7 @@ struct host {
     uint64_t disk_free_at; /* Its disk does nothing until then. */
     int64_t clock_error;   /* Milliseconds by which its wall clock is wrong. */
     struct amqp_server amqp;
+    struct stream_server streams;
     struct bridge_host bridge_host;
     struct bridges bridges; /* They start when the host is ready. */
     struct ring dials;
