@@ -78,6 +78,14 @@ static inline uint64_t entry_end_offset(const struct entry *entry)
     return entry->offset + entry->count;
 }
 
+/* The caller holds the one reference, and fills in the bytes. */
+static inline struct block *block_create(size_t size)
+{
+    struct block *block = xmalloc(sizeof *block + size);
+    block->references = 1;
+    return block;
+}
+
 static inline struct block *block_hold(struct block *block)
 {
     block->references++;
