@@ -10,6 +10,8 @@
 #include "core/base/logger.h"
 
 enum { POLL_TIME = 1000 /* Milliseconds. */ };
+enum { IDLE_CONNECTIONS_MAX = 64, TRANSFER_BUFFER_SIZE = 256 * KIB, STALL_SPEED = KIB /* Bytes per second. */ };
+enum { STATUS_OK = 200, STATUS_PARTIAL = 206, STATUS_REDIRECT = 300 };
 
 /* It belongs to the thread from `submitted` to `finished`, except for the first three members. */
 struct http_transfer {
@@ -20,6 +22,11 @@ struct http_transfer {
     CURL *curl;
     struct buffer body;
     size_t size_max;
+    struct curl_slist *headers;
+    const struct bytes *slices;
+    size_t slice_count, slice_index, slice_position; /* The last two say what is sent next. */
+    struct fetch_range range;
+    size_t range_size;
     CURLcode result;
     char detail[CURL_ERROR_SIZE];
 };
@@ -38,13 +45,71 @@ struct http_client {
 
 /* ---- On the thread ---- */
 
+static int status_of(const struct http_transfer *transfer)
+{
+    long status = 0;
+    curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &status);
+    return (int)status;
+}
+
+static bool ignores_range(const struct http_transfer *transfer)
+{
+    int status = status_of(transfer);
+    return transfer->range.size && status >= STATUS_OK && status < STATUS_REDIRECT && status != STATUS_PARTIAL;
+}
+
+static bool fills_range(const struct http_transfer *transfer)
+{
+    return transfer->range.size && status_of(transfer) == STATUS_PARTIAL;
+}
+
 static size_t collect(char *data, size_t size, size_t count, void *context)
 {
     struct http_transfer *transfer = context;
+    if (ignores_range(transfer))
+        return 0;
+    if (fills_range(transfer)) {
+        if (count > transfer->range.size - transfer->range_size)
+            return 0;
+        memcpy(transfer->range.space + transfer->range_size, data, count);
+        transfer->range_size += count;
+        return count;
+    }
     if (count > transfer->size_max - transfer->body.size)
         return 0;
     buffer_add(&transfer->body, (struct bytes){(const uint8_t *)data, count});
     return count;
+}
+
+/* Moves on by up to `count` bytes of the request's body, and copies them unless `out` is NULL. */
+static size_t advance_body(struct http_transfer *transfer, char *out, size_t count)
+{
+    size_t moved = 0;
+    while (moved < count && transfer->slice_index < transfer->slice_count) {
+        struct bytes rest = bytes_skip(transfer->slices[transfer->slice_index], transfer->slice_position);
+        size_t size = MIN(rest.size, count - moved);
+        if (out && size)
+            memcpy(out + moved, rest.data, size);
+        moved += size;
+        transfer->slice_position = size == rest.size ? 0 : transfer->slice_position + size;
+        transfer->slice_index += size == rest.size;
+    }
+    return moved;
+}
+
+static size_t read_body(char *out, size_t size, size_t count, void *context)
+{
+    return advance_body(context, out, size * count);
+}
+
+/* libcurl sends a body again if it finds that the server has closed a connection that was being reused. */
+static int seek_body(void *context, curl_off_t position, int origin)
+{
+    struct http_transfer *transfer = context;
+    if (origin != SEEK_SET || position < 0)
+        return CURL_SEEKFUNC_CANTSEEK;
+    transfer->slice_index = transfer->slice_position = 0;
+    return advance_body(transfer, NULL, (size_t)position) == (size_t)position ? CURL_SEEKFUNC_OK : CURL_SEEKFUNC_FAIL;
 }
 
 static void finish(struct http_client *client, struct http_transfer *transfer, CURLcode result)
@@ -90,16 +155,27 @@ static void *run(void *argument)
 
 /* ---- On the loop ---- */
 
+static const char *header_of(const struct http_transfer *transfer, const char *name)
+{
+    struct curl_header *header;
+    return curl_easy_header(transfer->curl, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK ? header->value : "";
+}
+
 static void report(struct http_transfer *transfer, struct http_fetch *fetch)
 {
-    long status = 0;
-    curl_easy_getinfo(transfer->curl, CURLINFO_RESPONSE_CODE, &status);
-    fetch->status = transfer->result == CURLE_OK ? (int)status : 0;
-    if (transfer->result == CURLE_WRITE_ERROR)
-        error_format(&fetch->err, ERROR_UNAVAILABLE, "the answer has more than %zu bytes", transfer->size_max);
+    int status = status_of(transfer);
+    if (ignores_range(transfer))
+        error_format(&fetch->err, ERROR_UNAVAILABLE, "status %d: the server has ignored the Range header", status);
+    else if (transfer->result == CURLE_WRITE_ERROR)
+        error_format(&fetch->err, ERROR_UNAVAILABLE, "the answer has more than %zu bytes (status %d)",
+                     fills_range(transfer) ? transfer->range.size : transfer->size_max, status);
     else if (transfer->result != CURLE_OK)
         error_format(&fetch->err, ERROR_UNAVAILABLE, "%s",
                      transfer->detail[0] ? transfer->detail : curl_easy_strerror(transfer->result));
+    fetch->status = fetch->err.code ? 0 : status;
+    fetch->range_size = transfer->range_size;
+    snprintf(fetch->content_range, sizeof fetch->content_range, "%s", header_of(transfer, "Content-Range"));
+    fetch->has_etag = *header_of(transfer, "ETag") != 0;
     fetch->body = transfer->body;
     transfer->body = (struct buffer){0};
     fetch->transfer = NULL;
@@ -119,6 +195,7 @@ static void take_finished(struct task *task)
         if (transfer->fetch)
             report(transfer, transfer->fetch);
         curl_easy_cleanup(transfer->curl);
+        curl_slist_free_all(transfer->headers);
         buffer_free(&transfer->body);
         free(transfer);
     }
@@ -129,6 +206,9 @@ static void start_thread(struct http_client *client)
     sigset_t all, before;
     sigfillset(&all);
     client->multi = curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK ? curl_multi_init() : NULL;
+    /* By default the limit follows the number of transfers, so connections would be closed whenever that falls. */
+    if (client->multi)
+        curl_multi_setopt(client->multi, CURLMOPT_MAXCONNECTS, (long)IDLE_CONNECTIONS_MAX);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     if (!client->multi || pthread_create(&client->thread, NULL, run, client) != 0)
         logger_fatal("cannot start the HTTP client");
@@ -147,13 +227,14 @@ static void set_tls(CURL *curl, const struct tls_options *tls)
     curl_easy_setopt(curl, CURLOPT_SSL_VERIFYHOST, tls->verify_peer ? 2L : 0L);
 }
 
-void http_client_get(struct http_client *client, struct http_fetch *fetch, const struct fetch_options *options)
+static struct http_transfer *prepare(struct http_client *client, struct http_fetch *fetch,
+                                     const struct fetch_options *options)
 {
     if (!client->multi)
         start_thread(client);
     http_fetch_end(fetch);
     struct http_transfer *transfer = fetch->transfer = xmalloc(sizeof *transfer);
-    CURL *curl = curl_easy_init();
+    CURL *curl = xcheck(curl_easy_init());
     *transfer = (struct http_transfer){.fetch = fetch, .client = client, .curl = curl, .size_max = options->size_max};
     curl_easy_setopt(curl, CURLOPT_URL, options->url);
     curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
@@ -167,10 +248,74 @@ void http_client_get(struct http_client *client, struct http_fetch *fetch, const
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, transfer->detail);
     curl_easy_setopt(curl, CURLOPT_PRIVATE, transfer);
     set_tls(curl, options->tls);
+    return transfer;
+}
+
+static void submit(struct http_transfer *transfer)
+{
+    struct http_client *client = transfer->client;
     pthread_mutex_lock(&client->lock);
     list_add(&client->submitted, &transfer->link);
     pthread_mutex_unlock(&client->lock);
     curl_multi_wakeup(client->multi);
+}
+
+void http_client_get(struct http_client *client, struct http_fetch *fetch, const struct fetch_options *options)
+{
+    submit(prepare(client, fetch, options));
+}
+
+static void set_body(struct http_transfer *transfer, const struct bytes *slices, size_t count)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++)
+        size += slices[i].size;
+    transfer->slices = slices;
+    transfer->slice_count = count;
+    CURL *curl = transfer->curl;
+    curl_easy_setopt(curl, CURLOPT_UPLOAD, 1L);
+    curl_easy_setopt(curl, CURLOPT_INFILESIZE_LARGE, (curl_off_t)size);
+    curl_easy_setopt(curl, CURLOPT_UPLOAD_BUFFERSIZE, (long)TRANSFER_BUFFER_SIZE);
+    curl_easy_setopt(curl, CURLOPT_READFUNCTION, read_body);
+    curl_easy_setopt(curl, CURLOPT_READDATA, transfer);
+    curl_easy_setopt(curl, CURLOPT_SEEKFUNCTION, seek_body);
+    curl_easy_setopt(curl, CURLOPT_SEEKDATA, transfer);
+}
+
+static void set_range(struct http_transfer *transfer, struct fetch_range range)
+{
+    char text[48];
+    snprintf(text, sizeof text, "%" PRIu64 "-%" PRIu64, range.position, range.position + range.size - 1);
+    transfer->range = range;
+    curl_easy_setopt(transfer->curl, CURLOPT_RANGE, text);
+    curl_easy_setopt(transfer->curl, CURLOPT_BUFFERSIZE, (long)TRANSFER_BUFFER_SIZE);
+}
+
+void http_client_send(struct http_client *client, struct http_fetch *fetch, const struct fetch_options *options,
+                      const struct transfer_options *more)
+{
+    struct http_transfer *transfer = prepare(client, fetch, options);
+    CURL *curl = transfer->curl;
+    for (const char *const *header = more->headers; header && *header; header++)
+        transfer->headers = xcheck(curl_slist_append(transfer->headers, *header));
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, transfer->headers);
+    /* HTTP/2 would put all transfers on one connection, whose window would then limit them together. */
+    curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)more->stall_time);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)more->stall_time);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, (long)STALL_SPEED);
+    if (options->tls->authority_file)
+        curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
+    if (more->signature)
+        curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, more->signature);
+    if (more->method == METHOD_PUT)
+        set_body(transfer, more->body, more->body_count);
+    else if (more->method == METHOD_DELETE)
+        curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, "DELETE");
+    else if (more->range.size)
+        set_range(transfer, more->range);
+    submit(transfer);
 }
 
 void http_fetch_end(struct http_fetch *fetch)
