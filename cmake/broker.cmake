@@ -1,10 +1,12 @@
 # The broker's libraries and programs.
 find_package(Threads REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
-pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl>=7.84)
+# Requests to S3 need a libcurl that signs an upload with the hash in x-amz-content-sha256.
+pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl>=7.88)
 pkg_check_modules(CODECS REQUIRED IMPORTED_TARGET liblz4 libzstd snappy)
 pkg_check_modules(DEFLATE REQUIRED IMPORTED_TARGET libdeflate)
 pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent_core libevent_extra libevent_openssl)
+pkg_check_modules(EXPAT REQUIRED IMPORTED_TARGET expat)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson>=2.14)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 # The static library needs only libc, and pins the behaviour that cluster/raft/consensus.c is written against.
@@ -29,7 +31,7 @@ leveret_library(base core/base PkgConfig::DEFLATE Threads::Threads)
 leveret_library(message core/message leveret_base)
 leveret_library(json core/json leveret_message PkgConfig::JANSSON OpenSSL::Crypto)
 leveret_library(net core/net leveret_base PkgConfig::EVENT OpenSSL::SSL PkgConfig::CURL)
-leveret_library(store store leveret_base)
+leveret_library(store store leveret_net OpenSSL::Crypto PkgConfig::EXPAT)
 leveret_library(cluster cluster leveret_store leveret_net ${RAFT_LIBRARY})
 leveret_library(policy policy leveret_message PkgConfig::PCRE2)
 leveret_library(queues queues leveret_cluster leveret_policy)
