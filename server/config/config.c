@@ -42,6 +42,7 @@ void config_init(struct config *config)
         .mechanisms = 1 << MECHANISM_PLAIN | 1 << MECHANISM_AMQPLAIN,
         .api = {.default_port = 15672, .port = -1, .tls_port = -1},
         .metrics = {.default_port = 15692, .port = -1, .tls_port = -1},
+        .object_store = {.path_style = -1},
         .disk_low_share = -1,
         .memory_high_bytes = -1,
         .memory_total_override = -1,
@@ -309,7 +310,8 @@ bool config_load(struct config *config, const char *path, struct error *err)
     resolve_dependent_options(config, &file);
     valid = valid && config_resolve_cluster(&config->cluster, &file, err) && config_resolve_defaults(config, err) &&
             resolve_revocation(&config->tls, err) && resolve_revocation(&config->api.tls, err) &&
-            resolve_revocation(&config->metrics.tls, err);
+            resolve_revocation(&config->metrics.tls, err) &&
+            config_resolve_object_store(&config->object_store, &file, err);
     config->pid_file = config_variable("PID_FILE") ? xstrdup(config_variable("PID_FILE")) : NULL;
     config_file_free(&file);
     return valid;
@@ -320,6 +322,7 @@ void config_free(struct config *config)
     for (size_t i = 0; i < config_option_count; i++)
         clear_option(config, &config_options[i]);
     config_free_defaults(config);
+    config_free_object_store(&config->object_store);
     ring_free(&config->tls.crl_directories);
     ring_free(&config->api.tls.crl_directories);
     ring_free(&config->metrics.tls.crl_directories);

@@ -95,7 +95,20 @@ struct log_config {
     int64_t rotation_size, rotation_count;
 };
 
+struct object_store_config {
+    /* NULL if not set. Loading removes the slashes at the end of the first two, and gives an S3 store its region. */
+    char *url, *endpoint, *region, *cacertfile;
+    char *access_key_id, *secret_access_key, *credentials_file;
+    int64_t path_style;      /* 1 or 0. Negative if it is not set, until loading has chosen for an S3 store. */
+    int64_t upload_interval; /* Milliseconds. */
+    int64_t cache_size;
+
+    /* Loading takes the URL apart. There is either a directory, or a bucket and a prefix that may be empty. */
+    char *directory, *bucket, *prefix;
+};
+
 struct config {
+    struct object_store_config object_store;
     struct stream_config stream;
     struct cluster_config cluster;
     struct listeners tcp_listeners, tls_listeners;

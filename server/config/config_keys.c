@@ -4,6 +4,7 @@
 #include "broker/auth/user.h"
 #include "broker/session/login.h"
 #include "server/config/config.h"
+#include "store/object/s3_credentials.h"
 
 static const char *const locator_words[] = {"other-node",    "client-local", "balanced", "random",
                                             "least-leaders", "min-masters",  NULL};
@@ -207,6 +208,20 @@ const struct config_option config_options[] = {
     {"disk_free_limit.absolute", &as_size, AT(disk_low_bytes), .fallback = "50MB", .max = INT64_MAX},
     {"total_memory_available_override_value", &as_size, AT(memory_total_override), .min = 1, .max = INT64_MAX},
     {"default_queue_type", &as_word, AT(default_queue_type), .fallback = "classic", .words = queue_type_words},
+
+    STRING("object_store.url", object_store.url),
+    STRING("object_store.endpoint", object_store.endpoint),
+    STRING("object_store.region", object_store.region),
+    {"object_store.path_style", &as_optional_boolean, AT(object_store.path_style), .fallback = NULL},
+    STRING("object_store.cacertfile", object_store.cacertfile),
+    {"object_store.access_key_id", &as_password, AT(object_store.access_key_id), .min = 1, .max = S3_KEY_SIZE - 1},
+    {"object_store.secret_access_key", &as_password, AT(object_store.secret_access_key), .min = 1,
+     .max = S3_KEY_SIZE - 1},
+    STRING("object_store.credentials_file", object_store.credentials_file),
+    {"object_store.upload_interval", &as_seconds, AT(object_store.upload_interval), .fallback = "60", .min = 1,
+     .max = INT32_MAX},
+    {"object_store.cache_size", &as_size, AT(object_store.cache_size), .fallback = "48MiB", .min = 4 * MIB,
+     .max = INT64_MAX},
 
     {"cluster.node_name", &as_string, AT(cluster.node_name), .min = 1, .max = NAME_SIZE_MAX},
     STRING("cluster.secret_file", cluster.secret_file),

@@ -46,6 +46,20 @@ static bool set_timeout(const struct assignment *assignment, struct error *cause
     return store_number(assignment, parsed, value, "infinity or a number of milliseconds", cause);
 }
 
+/* The limits are in seconds, and the field is in milliseconds. */
+static bool set_seconds(const struct assignment *assignment, struct error *cause)
+{
+    struct bytes digits = assignment->value;
+    uint8_t last = digits.size ? digits.data[digits.size - 1] : 0;
+    int64_t value = 0, unit = last == 'h' ? 3600 : last == 'm' ? 60 : 1;
+    digits.size -= unit > 1 || last == 's';
+    bool parsed = config_parse_integer(digits, &value) && value <= assignment->option->max;
+    if (!store_number(assignment, parsed, parsed ? value * unit : 0, "a number of seconds", cause))
+        return false;
+    *(int64_t *)assignment->field *= 1000;
+    return true;
+}
+
 static bool set_size(const struct assignment *assignment, struct error *cause)
 {
     int64_t value = 0;
@@ -115,6 +129,15 @@ static bool read_boolean(const struct assignment *assignment, bool *value, struc
 static bool set_boolean(const struct assignment *assignment, struct error *cause)
 {
     return read_boolean(assignment, assignment->field, cause);
+}
+
+/* The field is an integer, so that a negative value can stand for a key that is not set. */
+static bool set_optional_boolean(const struct assignment *assignment, struct error *cause)
+{
+    bool value = false;
+    bool ok = read_boolean(assignment, &value, cause);
+    *(int64_t *)assignment->field = value;
+    return ok;
 }
 
 static bool set_log_level(const struct assignment *assignment, struct error *cause)
@@ -346,6 +369,7 @@ const struct option_kind as_values = {add_value, clear_values}, as_no_values = {
 const struct option_kind as_groups = {add_to_group, clear_values};
 const struct option_kind as_endpoint = {set_endpoint, clear_string}, as_endpoints = {add_endpoint, clear_names};
 const struct option_kind as_integer = {set_integer, NULL}, as_timeout = {set_timeout, NULL};
+const struct option_kind as_seconds = {set_seconds, NULL}, as_optional_boolean = {set_optional_boolean, NULL};
 const struct option_kind as_size = {set_size, NULL}, as_binary_size = {set_size, NULL};
 const struct option_kind as_boolean = {set_boolean, NULL}, as_log_level = {set_log_level, NULL};
 const struct option_kind as_string = {set_string, clear_string}, as_password = {set_password, clear_string};

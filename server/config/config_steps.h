@@ -17,3 +17,7 @@ bool config_resolve_cluster(struct cluster_config *cluster, const struct config_
 /* config_defaults.c. Fills `vhost_defaults`, and checks the rules for passwords. */
 bool config_resolve_defaults(struct config *config, struct error *err);
 void config_free_defaults(struct config *config);
+
+/* config_object_store.c. Checks the keys under object_store, takes the URL apart, and fills in the defaults. */
+bool config_resolve_object_store(struct object_store_config *store, const struct config_file *file, struct error *err);
+void config_free_object_store(struct object_store_config *store);

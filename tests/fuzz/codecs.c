@@ -194,6 +194,8 @@ static void seed_config(void)
         "disk_free_limit.absolute = 2GB\ndisk_free_limit.relative = 1.5\n",
         "cluster.peers.1 = one:25672\ncluster.advertise = [::1]:1\ncluster.listen = 25672\n"
         "log.console.level = debug\nlog.console.formatter = json\nunknown.key = 1\n",
+        "object_store.url = s3://b/p q/\nobject_store.endpoint = http://[::1]:9\nobject_store.region = r\n"
+        "object_store.access_key_id = a\nobject_store.secret_access_key = b\nobject_store.upload_interval = 5m\n",
     };
     for (size_t i = 0; i < LENGTH(seeds); i++)
         fuzz_seed_bytes(bytes_of(seeds[i]));

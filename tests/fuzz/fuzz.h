@@ -23,7 +23,7 @@ struct fuzz_target {
 };
 
 extern const struct fuzz_target fuzz_amqp, fuzz_table, fuzz_stream, fuzz_amqp10, fuzz_mesh, fuzz_segment, fuzz_journal,
-    fuzz_config, fuzz_http, fuzz_definitions, fuzz_bridge;
+    fuzz_config, fuzz_http, fuzz_definitions, fuzz_bridge, fuzz_s3;
 
 /* Of struct bytes. */
 extern struct ring fuzz_seeds;

@@ -334,3 +334,51 @@ Test(config, any_prometheus_key_counts_as_configuring_the_metrics)
     load("prometheus.return_per_object_metrics = false");
     cr_assert(config.metrics_are_configured);
 }
+
+Test(config, an_object_store_gets_its_defaults)
+{
+    const struct object_store_config *store = &config.object_store;
+    cr_assert(!store->url && store->upload_interval == 60000 && store->cache_size == 48 * MIB);
+    load("object_store.url = file:///a/b//\nobject_store.upload_interval = 5m");
+    cr_assert(strcmp(store->directory, "/a/b") == 0 && !store->bucket && store->upload_interval == 300000);
+    unsetenv("AWS_REGION");
+    unsetenv("AWS_DEFAULT_REGION");
+    load("object_store.url = s3://bucket/");
+    cr_assert(strcmp(store->region, "us-east-1") == 0 && !*store->prefix && store->path_style == 0);
+    setenv("AWS_DEFAULT_REGION", "eu-west-1", 1);
+    load("object_store.url = s3://a.b/c d/e/");
+    cr_assert(strcmp(store->region, "eu-west-1") == 0 && strcmp(store->prefix, "c d/e") == 0 && store->path_style == 1);
+    load("object_store.url = s3://b\nobject_store.endpoint = http://[::1]:9/\nobject_store.region = r");
+    cr_assert(strcmp(store->endpoint, "http://[::1]:9") == 0 && strcmp(store->region, "r") == 0 &&
+              store->path_style == 1);
+}
+
+Test(config, a_bad_object_store_is_refused_by_name)
+{
+    static const char *const cases[] = {"url = b",
+                                        "url = s3://",
+                                        "url = file://relative",
+                                        "url = s3://id:hidden@b",
+                                        "url = s3://b/a//c",
+                                        "url = s3://b/..",
+                                        "endpoint = h",
+                                        "endpoint = http://h/path",
+                                        "endpoint = http://h:0",
+                                        "endpoint = http://id:hidden@h",
+                                        "region = a:b",
+                                        "path_style = 1",
+                                        "path_style = false\nobject_store.endpoint = http://127.0.0.1",
+                                        "access_key_id = id",
+                                        "secret_access_key = hidden",
+                                        "secret_access_key = hidden too\nobject_store.access_key_id = id",
+                                        "upload_interval = 0",
+                                        "upload_interval = 5ms",
+                                        "cache_size = 1MiB"};
+    for (size_t i = 0; i < LENGTH(cases); i++) {
+        char text[128];
+        snprintf(text, sizeof text, "object_store.%s", cases[i]);
+        cr_assert_not(try_load(bytes_of(text)), "accepted %s", text);
+        assert_contains(err.text, "%s:1: %.*s: ", path, (int)strcspn(text, " "), text);
+        cr_assert_null(strstr(err.text, "hidden"));
+    }
+}
