@@ -7,6 +7,7 @@
 #include "broker/model/state.h"
 #include "broker/nodes/cluster_controller.h"
 #include "broker/nodes/defaults.h"
+#include "broker/nodes/tiering_controller.h"
 #include "broker/ops/admin.h"
 #include "broker/ops/redeclaration.h"
 #include "broker/remote/absent_consumers.h"
@@ -142,6 +143,7 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
     broker->alarms.changed = report_alarm;
     meters_init(&broker->meters, loop, declared_queue_own_counts, declared_queue_failures);
     cache_init(&broker->cache, loop, options->cache_budget);
+    tiering_controller_open(broker);
     bool ok = topology_open(broker->topology, broker, &topology_ops, err) && defaults_check(broker, err);
     broker->recovering = false;
     if (!ok || !cluster_controller_open(broker->controller, broker, ready, err)) {
@@ -179,6 +181,7 @@ void broker_close(struct broker *broker)
         vhost_destroy(broker, vhost, false);
     HASH_EACH (user, &broker->users, struct user, by_name)
         user_destroy(broker, user);
+    tiering_controller_close(broker);
     parameters_free(&broker->parameters);
     meters_close(&broker->meters);
     audit_free(broker);

@@ -172,6 +172,12 @@ const struct setting_row setting_rows[] = {
     {"x-stream-compaction-grace", .slot = SETTING_COMPACTION_GRACE, .kind = KIND_INTEGER, .max = TTL_MAX,
      .merge = {[QUEUE_STREAM] = MERGE_ARGUMENT}, .compare_order = {[QUEUE_STREAM] = 11}, .is_own = true},
 
+    {"x-local-retention-bytes", .slot = SETTING_LOCAL_RETENTION_BYTES, .kind = KIND_INTEGER, .max = INT64_MAX,
+     .merge = {[QUEUE_STREAM] = MERGE_POLICY}, .compare_order = {[QUEUE_STREAM] = 12}, .since = 2, .is_own = true},
+
+    {"x-local-retention-age", .slot = SETTING_LOCAL_RETENTION_AGE, .kind = KIND_INTERVAL,
+     .merge = {[QUEUE_STREAM] = MERGE_POLICY}, .compare_order = {[QUEUE_STREAM] = 13}, .since = 2, .is_own = true},
+
     /* A redeclaration does not compare it, because older releases took it with any value, and ignored it. */
     {"x-max-parked", .slot = SETTING_MAX_PARKED, .kind = KIND_INTEGER, .max = INT64_MAX,
      .merge = {MERGE_LOWER, MERGE_LOWER}, .since = 2, .for_operators = true, .is_own = true},

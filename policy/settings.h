@@ -40,6 +40,8 @@ enum setting {
     SETTING_COMPACTION_HEADER,
     SETTING_COMPACTION_GRACE,
     SETTING_MAX_PARKED,
+    SETTING_LOCAL_RETENTION_BYTES,
+    SETTING_LOCAL_RETENTION_AGE,
     SETTING_COUNT,
 };
 
@@ -116,6 +118,12 @@ static inline bool settings_have(const struct settings *settings, enum setting s
 static inline int64_t settings_integer(const struct settings *settings, enum setting setting, int64_t fallback)
 {
     return settings_have(settings, setting) ? settings->values[setting].integer : fallback;
+}
+
+static inline bool settings_ask_for_tiering(const struct settings *settings)
+{
+    return settings_have(settings, SETTING_LOCAL_RETENTION_BYTES) ||
+           settings_have(settings, SETTING_LOCAL_RETENTION_AGE);
 }
 
 /* A retry delay that is given without a type applies to all requeues. */

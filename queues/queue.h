@@ -29,6 +29,7 @@ struct queue_host {
     struct store *store;
     struct cluster *cluster;
     struct message_cache *cache;
+    struct tiering *tiering; /* For streams. NULL unless the node has an object store. */
     /* The queue should be deleted. The host does that later, not inside this call. */
     void (*discard)(struct queue_host *host, struct queue *queue);
     /* The queues that a dead letter from `from` goes to, as struct queue pointers that last until the next call or

@@ -11,6 +11,7 @@
 #include "broker/topology/topology.h"
 #include "core/base/logger.h"
 #include "queues/damaged_queue.h"
+#include "server/epoch_marker.h"
 #include "server/joining.h"
 #include "store/backup/backup.h"
 #include "store/backup/backup_writer.h"
@@ -26,6 +27,7 @@ struct data_check_context {
     bool may_heal;            /* A salvage needs no operator. */
     char *peer;               /* The address of another node, if the topology has one. */
     bool resets_node;         /* The node rejoins as if its disk were empty, but keeps the queues that only it holds. */
+    bool ends_epochs;         /* See epoch_marker.h. */
 };
 
 static bool is_shared(const struct declared_queue *queue)
@@ -134,6 +136,17 @@ static void keep_real_losses(const struct data_check_context *context)
         RING_PUSH(losses, struct loss) = (struct loss){context->check->now, LOSS_UNKNOWN_LOG, .file = "journal"};
 }
 
+/* A stream with other members is rebuilt from them, and forgets nothing. */
+static bool may_forget_objects(const struct data_check_context *context)
+{
+    bool has_damaged_stream = false;
+    HASH_EACH (queue, broker_table(context->broker, TABLE_QUEUES), struct declared_queue, by_id)
+        has_damaged_stream |= queue->identity.spec.type == QUEUE_STREAM && queue->local && queue->local->replica &&
+                              !is_shared(queue) && log_needs_repair(queue->local->replica->log);
+    return context->check->forces_standalone || has_damaged_stream ||
+           (context->topology_is_suspect && !context->resets_node);
+}
+
 static void never_dial(struct mesh_dialer *dialer, struct mesh_contact *contact)
 {
 }
@@ -155,6 +168,7 @@ static bool inspect_logs(struct data_check_context *context, struct loop *loop, 
     if (!context->check->forces_standalone)
         decide(context);
     keep_real_losses(context);
+    context->ends_epochs = may_forget_objects(context);
     const struct ring *findings = check_findings(context->store);
     RING_EACH (finding, findings, const struct finding)
         report(context, finding);
@@ -172,7 +186,8 @@ static bool prepare_salvage(const struct data_check_context *context, struct dis
     const char *peer = context->peer ? context->peer : check->peer;
     if (check->heals && !context->may_heal)
         return error_set(err, ERROR_INTERNAL, "changes to the topology may be lost");
-    return (!check->heals || losses_append(disk, check_losses(context->store), err)) &&
+    return (!context->ends_epochs || epoch_marker_write(disk, err)) &&
+           (!check->heals || losses_append(disk, check_losses(context->store), err)) &&
            (!context->resets_node || !peer || joining_resume(disk, peer, err));
 }
 

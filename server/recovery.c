@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "core/base/logger.h"
+#include "server/epoch_marker.h"
 #include "store/backup/backup.h"
 #include "store/backup/backup_writer.h"
 
@@ -34,7 +35,8 @@ bool recovery_adopt_backup(struct disk *disk, struct error *err)
     if (!bytes_equal((struct bytes){word, (size_t)size}, BYTES(BACKUP_OF_LONE_NODE)))
         return true;
     logger_info("this directory was a backup, and is in use from now on");
-    return backup_settle(disk, err) && disk_check(disk->remove(disk, BACKUP_MARKER), "remove " BACKUP_MARKER, err) &&
+    return backup_settle(disk, err) && epoch_marker_write(disk, err) &&
+           disk_check(disk->remove(disk, BACKUP_MARKER), "remove " BACKUP_MARKER, err) &&
            disk_check(disk->sync_directory(disk, "."), "sync the data directory", err);
 }
 

@@ -22,7 +22,8 @@
 /* How long clients get to answer connection.close when the broker stops. */
 enum { CLOSE_TIMEOUT = 1000 };
 
-const struct service *const services[] = {&mgmt_service, &stream_service, &amqp_service, &bridge_service, NULL};
+const struct service *const services[] = {&tiering_service, &mgmt_service,   &stream_service,
+                                          &amqp_service,    &bridge_service, NULL};
 
 static void on_disk(struct task *task)
 {
@@ -120,6 +121,7 @@ static bool open_broker(struct server *server, struct request *ready, struct err
         .vhost_defaults = &config->vhost_defaults,
         .quorum_size = config->quorum_size,
         .reconciliation = config->reconciliation,
+        .tiering = tiering_service_open(server),
     };
     if (server->trial_of || cluster_link_prepare(server, &options, err))
         server->broker = broker_open(&server->reactor.loop, server->store, &options, ready, err);
@@ -254,7 +256,9 @@ static bool run_broker_once(struct server *server, bool may_heal, struct error *
     cluster_link_close(server);
     if (server->broker)
         broker_close(server->broker);
+    object_store_close(server->object_store);
     store_close(server->store);
+    server->object_store = NULL;
     server->broker = NULL;
     server->store = NULL;
     return ok;

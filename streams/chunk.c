@@ -41,6 +41,8 @@ static bool is_split(struct bytes body)
 struct chunk chunk_of(const struct entry *entry)
 {
     struct bytes body = entry_body(entry);
+    if (entry_is_restore(entry))
+        return (struct chunk){0};
     if (!is_split(body))
         return parse(body);
     struct scanner in = scanner_of(bytes_skip(body, 1));
@@ -55,7 +57,7 @@ struct chunk chunk_from(const struct entry *entry, uint64_t offset)
     struct scanner in = scanner_of(bytes_skip(body, split));
     if (split)
         scan_long(&in);
-    while (in.rest.size) {
+    while (in.rest.size && !entry_is_restore(entry)) {
         struct chunk chunk = parse(split ? scan_long(&in) : scan_bytes(&in, body.size));
         chunk.timestamp = entry->timestamp;
         if (chunk.malformed || chunk.offset < entry->offset || chunk.offset > entry_end_offset(entry) ||

@@ -18,6 +18,8 @@
  *
  *   u8 0 | u32 size | sequences | for each chunk, u32 size | the chunk, with notes
  *
+ * An entry that begins with the byte 1 has no chunk; see streams/tiering/restore.h.
+ *
  * What a native client has sent is stored unread, so a message or a batch may hold anything. */
 #pragma once
 
@@ -27,7 +29,7 @@
 /* In place of a filter_hash(), for an item whose filter value is not known. */
 #define FILTER_UNKNOWN UINT32_MAX
 
-enum { CHUNK_HEADER_SIZE = 48, CHUNK_SPLIT_MARK = 0 };
+enum { CHUNK_HEADER_SIZE = 48, CHUNK_SPLIT_MARK = 0, CHUNK_RESTORE_MARK = 1 };
 enum compression { COMPRESSION_NONE, COMPRESSION_GZIP, COMPRESSION_SNAPPY, COMPRESSION_LZ4, COMPRESSION_ZSTD };
 
 struct chunk {
@@ -56,6 +58,12 @@ struct chunk_notes {
     struct buffer next_remainder;   /* For the writer's use. */
     size_t last_run, last_sequence; /* Where they start. */
 };
+
+static inline bool entry_is_restore(const struct entry *entry)
+{
+    struct bytes body = entry_body(entry);
+    return body.size && body.data[0] == CHUNK_RESTORE_MARK;
+}
 
 /* For an entry that compaction has split, the result has only the sequences. */
 struct chunk chunk_of(const struct entry *entry);

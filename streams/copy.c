@@ -28,14 +28,9 @@ static void append(struct stream *stream, const struct chunk *chunk)
 {
     struct appender *appender = &stream->appender;
     bool is_first = appender->offsets.end == 0;
-    appender_seal(appender);
-    struct buffer *out = appender_begin_message(appender, chunk->offset, chunk->timestamp);
-    out->size -= CHUNK_HEADER_SIZE;
-    buffer_add(out, chunk->whole);
+    buffer_add(writer_begin_whole_entry(stream, chunk->offset, chunk->timestamp), chunk->whole);
     appender_end_run(appender, chunk->count);
-    stream->is_draft_finished = true;
-    appender_seal(appender);
-    stream->is_draft_finished = false;
+    writer_end_whole_entry(stream);
     for (struct scanner in = scanner_of(chunk->sequences); in.rest.size;) {
         struct bytes reference = scan_short(&in);
         tracking_put(&stream->proposed[TRACKED_SEQUENCE], reference, scan_u64(&in));

@@ -1,7 +1,7 @@
 /* The queries that a stream takes. An answer reflects all earlier operations, so it waits for their commit. */
 #include "core/message/table.h"
 #include "streams/groups/consumer_group.h"
-#include "streams/stream_internal.h"
+#include "streams/tiering/restore.h"
 
 static void answer_tracked(struct stream *stream, struct query *query)
 {
@@ -40,6 +40,8 @@ void stream_answer(struct queue *queue, struct query *query)
         [QUERY_COPY] = answer_copy,
         [QUERY_TRACKING] = answer_tracking,
         [QUERY_TRACK] = answer_track,
+        [QUERY_RESTORE] = answer_restore,
+        [QUERY_EPOCHS] = answer_epochs,
     };
     groups_log_positions(stream_of(queue));
     if (query->kind < LENGTH(answers) && answers[query->kind])

@@ -1,7 +1,8 @@
 /* A stream's logged state: its snapshot, and the entries that change it. */
 #include "core/base/logger.h"
 #include "streams/groups/shared_state.h"
-#include "streams/stream_internal.h"
+#include "streams/tiering/restore.h"
+#include "streams/tiering/tier.h"
 
 enum stream_section {
     SECTION_OFFSETS = SNAPSHOT_FIRST_MACHINE_SECTION,
@@ -12,6 +13,7 @@ enum stream_section {
     SECTION_SHARED,
     SECTION_DELIVERED,
     SECTION_ARRIVALS,
+    SECTION_MANIFEST,
 };
 
 static const enum stream_section tracked_sections[] = {[TRACKED_SEQUENCE] = SECTION_SEQUENCES,
@@ -45,6 +47,11 @@ void state_save(struct replica *replica, struct buffer *out)
     shared_state_save(stream, out);
     buffer_end_long(out, section);
     arrival_times_save(&stream->arrivals, SECTION_ARRIVALS, out);
+    if (stream->tier && stream->tier->manifest.epochs.count) {
+        section = snapshot_begin_section(out, SECTION_MANIFEST);
+        manifest_save(&stream->tier->manifest, out);
+        buffer_end_long(out, section);
+    }
 }
 
 bool state_restore(struct replica *replica, uint8_t section, struct bytes bytes)
@@ -58,6 +65,10 @@ bool state_restore(struct replica *replica, uint8_t section, struct bytes bytes)
     struct scanner in = scanner_of(bytes);
     if (section == SECTION_ARRIVALS) {
         arrival_times_restore(&stream->arrivals, &in);
+        return scanner_done(&in);
+    }
+    if (section == SECTION_MANIFEST) {
+        tier_restore(stream, &in);
         return scanner_done(&in);
     }
     if (section == SECTION_COMPACTION) {
@@ -75,6 +86,8 @@ void state_reset(struct replica *replica)
 {
     shared_state_clear(stream_of_replica(replica));
     arrival_times_free(&stream_of_replica(replica)->arrivals);
+    if (stream_of_replica(replica)->tier)
+        tier_reset(stream_of_replica(replica)->tier);
     for (size_t kind = 0; kind < TRACKED_KIND_COUNT; kind++)
         tracking_clear(&stream_of_replica(replica)->tracked[kind]);
 }
@@ -200,6 +213,8 @@ static bool apply_chunk(struct stream *stream, const struct entry *entry)
     stream->last_chunk_backdating = chunk.count ? entry->timestamp - MIN(chunk.timestamp, entry->timestamp) : 0;
     if (entry->offset == 0)
         stream->oldest_timestamp = entry->timestamp;
+    if (stream->tier)
+        tier_note_chunk(stream->tier, entry);
     while (in.rest.size) {
         struct bytes reference = scan_short(&in);
         state_track(stream, TRACKED_SEQUENCE, reference, scan_u64(&in));
@@ -213,7 +228,9 @@ static void apply_control(struct stream *stream, struct scanner *in)
     if (kind == CONTROL_TRIM) {
         stream->first_offset = scan_varint(in);
         arrival_times_forget_before(&stream->arrivals, stream->first_offset);
-        log_release(stream->appender.replica.log, stream->segment_size);
+        log_release(stream->appender.replica.log, stream->declared_segment_size);
+        if (stream->tier)
+            tier_note_trim(stream->tier);
     } else if (kind == CONTROL_TRACK) {
         apply_tracked(stream, in);
     } else if (kind == CONTROL_COMPACT) {
@@ -222,6 +239,8 @@ static void apply_control(struct stream *stream, struct scanner *in)
         shared_state_apply(stream, in);
     } else if (kind == CONTROL_ARRIVAL) {
         arrival_times_apply_bound(&stream->arrivals, in);
+    } else if (kind == CONTROL_TIER) {
+        tier_apply(stream, in);
     } else if (kind == CONTROL_SKIPS_COUNTED) {
         stream->skips_counted_end = scan_varint(in);
     } else {
@@ -233,7 +252,7 @@ bool state_apply(struct replica *replica, const struct entry *entry)
 {
     struct stream *stream = stream_of_replica(replica);
     if (entry->kind == ENTRY_MESSAGES)
-        return apply_chunk(stream, entry);
+        return entry_is_restore(entry) ? restore_apply(stream, entry) : apply_chunk(stream, entry);
     struct scanner in = scanner_of(entry->payload);
     while (in.rest.size)
         apply_control(stream, &in);

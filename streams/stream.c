@@ -7,6 +7,7 @@
 #include "streams/groups/shared_state.h"
 #include "streams/read/chunk_reader.h"
 #include "streams/read/log_scan.h"
+#include "streams/tiering/tier.h"
 
 enum { DEFAULT_SEGMENT_SIZE = 500 * 1000 * 1000 };
 
@@ -53,11 +54,13 @@ static void advanced(struct replica *replica)
         groups_count_skipped(stream);
     compaction_schedule(stream);
     retention_schedule(stream);
+    if (stream->tier)
+        tier_note_commit(stream->tier);
 }
 
 static struct range next_live(struct replica *replica, uint64_t from)
 {
-    return (struct range){MAX(from, stream_of_replica(replica)->first_offset), UINT64_MAX};
+    return (struct range){MAX(from, stream_local_first(stream_of_replica(replica))), UINT64_MAX};
 }
 
 static void begin_serving(struct stream *stream)
@@ -67,6 +70,7 @@ static void begin_serving(struct stream *stream)
     stream->proposed_skips_counted_end = stream->skips_counted_end;
     shared_state_lower_marks(stream);
     retention_init(stream);
+    tier_configure(stream);
     compaction_schedule(stream);
 }
 
@@ -87,6 +91,8 @@ static void end_serving(struct stream *stream)
 {
     stream->serving = false;
     shared_groups_close(stream);
+    if (stream->tier)
+        tier_end_serving(stream->tier);
     stop_leading(stream);
     LIST_EACH (attachment, &stream->attachments, struct attachment, in_stream)
         attachment_drop(attachment, NULL);
@@ -139,7 +145,8 @@ static void catch_up(struct queue *queue, struct request *request)
 static uint64_t count_gaps(const struct stream *stream)
 {
     const struct log *log = stream->appender.replica.log;
-    uint64_t gaps = 0, end = stream->first_offset, committed_end = stream_committed_end(stream);
+    uint64_t end = MAX(stream->first_offset, stream_remote_end(stream)), committed_end = stream_committed_end(stream);
+    uint64_t gaps = stream->tier ? manifest_gaps(&stream->tier->manifest) : 0;
     for (size_t i = 0; i < log_span_count(log); i++) {
         struct log_span span = log_span(log, i);
         if (span.offsets.end <= end)
@@ -162,6 +169,7 @@ static struct queue_counts count(struct queue *queue)
 
 static void reconfigure(struct queue *queue)
 {
+    tier_configure(stream_of(queue));
     retention_schedule(stream_of(queue));
     compaction_schedule(stream_of(queue));
 }
@@ -169,6 +177,8 @@ static void reconfigure(struct queue *queue)
 static void destroy(struct stream *stream)
 {
     state_reset(&stream->appender.replica);
+    if (stream->tier)
+        tier_free(stream->tier);
     free(stream->compaction.plan);
     free(stream->queue.losses);
     free(stream);
@@ -200,7 +210,8 @@ struct queue *stream_open(struct queue_host *host, struct queue_identity *identi
 {
     struct stream *stream = xcalloc(1, sizeof *stream);
     stream->queue = (struct queue){.ops = &queue_ops, .host = host, .identity = identity};
-    stream->segment_size = (uint64_t)settings_integer(identity->settings, SETTING_SEGMENT_SIZE, DEFAULT_SEGMENT_SIZE);
+    stream->segment_size = stream->declared_segment_size =
+        (uint64_t)settings_integer(identity->settings, SETTING_SEGMENT_SIZE, DEFAULT_SEGMENT_SIZE);
     list_init(&stream->attachments);
     list_init(&stream->chunk_readers);
     list_init(&stream->cursors);
@@ -225,7 +236,14 @@ struct queue *stream_open(struct queue_host *host, struct queue_identity *identi
     }
     if (stream->appender.replica.serving)
         begin_serving(stream);
+    else
+        tier_configure(stream);
     return &stream->queue;
+}
+
+struct stream *stream_if_sound(struct queue *local)
+{
+    return local->ops == &queue_ops ? stream_of(local) : NULL;
 }
 
 const struct tracking *stream_tracking(struct queue *local, enum tracked_kind kind)
@@ -238,10 +256,14 @@ struct stream_extent stream_extent(struct queue *local)
     if (local->ops != &queue_ops)
         return (struct stream_extent){0};
     const struct stream *stream = stream_of(local);
+    uint64_t local_first = stream_local_first(stream);
+    uint64_t local_size = retention_local_size(stream, MAX(local_first, stream->proposed_first_offset));
     return (struct stream_extent){{stream->first_offset, stream_committed_end(stream)},
                                   state_arrival_time(stream, stream->first_offset, stream->oldest_timestamp),
                                   retention_size(stream),
-                                  stream->segment_size};
+                                  stream->segment_size,
+                                  local_first,
+                                  local_size};
 }
 
 uint64_t stream_limit_percent(struct queue *local)

@@ -23,10 +23,23 @@ struct stream_extent {
     uint64_t oldest_timestamp; /* Milliseconds since 1970; zero if it is empty. Only the leader knows this. */
     uint64_t size;             /* Only the leader knows this too. */
     uint64_t segment_size;     /* The size at which a segment closes. */
+    uint64_t local_first, local_size;
 };
 
 /* Zeroed for a queue that is not a stream, or is damaged. */
 struct stream_extent stream_extent(struct queue *local);
+
+struct tier_status {
+    uint32_t inherited_count; /* Of the epochs whose objects this cluster does not delete. */
+    bool is_behind;           /* Uploads are overdue, or local copies cannot be deleted. */
+    uint64_t remote_end;      /* Zero if the object store has none of its messages. */
+    uint64_t remote_size;
+    uint64_t lag;      /* The offsets that a restore would lack. */
+    uint64_t lag_time; /* Milliseconds for which the oldest message that is not uploaded has waited. */
+};
+
+/* Zeroed unless the stream is tiered or has uploaded. Call it on the leader. */
+struct tier_status stream_tier_status(struct queue *local);
 /* How close retention is to the group that is furthest behind, in percent. Call it on the leader. */
 uint64_t stream_limit_percent(struct queue *local);
 /* The sum of the lags of the stream's groups. */

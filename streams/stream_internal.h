@@ -18,12 +18,14 @@ enum stream_control_kind {
     CONTROL_COMPACT,       /* as compaction_encode_plan() writes it */
     CONTROL_SHARED,        /* See shared_state.c. */
     CONTROL_ARRIVAL,       /* A bound, as in queues/arrival_times.h. */
+    CONTROL_TIER,          /* See tiering/tier.h. */
 };
 
 struct stream {
     struct queue queue;
     struct appender appender;
-    uint64_t segment_size;
+    uint64_t declared_segment_size;
+    uint64_t segment_size; /* Smaller than that while the stream is tiered. */
 
     /* The logged state. */
     uint64_t first_offset;
@@ -33,6 +35,7 @@ struct stream {
     struct tracking tracked[TRACKED_KIND_COUNT];
     struct hash_table shared_states; /* See shared_state.h. */
     struct arrival_times arrivals;
+    struct tier *tier; /* Mostly NULL. */
 
     struct compaction compaction;
     struct list chunk_readers, cursors;
@@ -46,7 +49,7 @@ struct stream {
     struct tracking proposed[TRACKED_KIND_COUNT]; /* What this leader has changed, committed or not. */
     struct arrival_times proposed_arrivals;       /* The bounds that this leader has found, logged or not. */
     struct chunk_notes notes;
-    bool is_draft_finished; /* The draft is a copied chunk, which has its header and its notes. */
+    bool is_draft_finished; /* The draft needs no header and no notes added. */
     struct list attachments;
     uint64_t unacked_count;
     struct hash_table groups;
@@ -85,6 +88,8 @@ static inline uint64_t stream_committed_end(const struct stream *stream)
 }
 
 /* stream.c */
+/* NULL for a queue that is not a stream, or is damaged. */
+struct stream *stream_if_sound(struct queue *local);
 void attachment_init(struct attachment *attachment, const struct attachment_ops *ops, struct stream *stream,
                      struct consumer *consumer);
 /* Detaches the consumer, and tells it so. */
@@ -119,6 +124,9 @@ static inline struct stream *stream_of_replica(struct replica *replica)
 /* writer.c */
 extern const struct entry_format writer_format;
 bool writer_publish(struct queue *queue, struct message *message, struct confirm_token token);
+/* Between these two, the caller adds the whole payload of an entry of its own, and ends its messages. */
+struct buffer *writer_begin_whole_entry(struct stream *stream, uint64_t offset, uint64_t timestamp);
+void writer_end_whole_entry(struct stream *stream);
 
 /* queries.c */
 void stream_answer(struct queue *queue, struct query *query);
@@ -136,7 +144,12 @@ void answer_track(struct stream *stream, struct query *query);
 
 /* retention.c */
 void answer_retention(struct stream *stream, struct query *query);
+/* The size of both tiers, in which a message counts once. */
 uint64_t retention_size(const struct stream *stream);
+/* The part of that which has not been uploaded. It may be too low by up to a segment, and is never too high. */
+uint64_t retention_unuploaded_size(const struct stream *stream);
+/* The size of the segments that have messages from that offset on. */
+uint64_t retention_local_size(const struct stream *stream, uint64_t offset);
 /* How much of the limit on size, or on age, the messages from that offset on have used. */
 uint64_t retention_percent(const struct stream *stream, uint64_t offset);
 /* Reports messages that retention removed before a reader outside a group had them. */

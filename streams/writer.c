@@ -20,6 +20,21 @@ static void finish_chunk(struct appender *appender, struct buffer *draft)
 
 const struct entry_format writer_format = {CHUNK_HEADER_SIZE, finish_chunk};
 
+struct buffer *writer_begin_whole_entry(struct stream *stream, uint64_t offset, uint64_t timestamp)
+{
+    appender_seal(&stream->appender);
+    struct buffer *out = appender_begin_message(&stream->appender, offset, timestamp);
+    out->size -= CHUNK_HEADER_SIZE;
+    return out;
+}
+
+void writer_end_whole_entry(struct stream *stream)
+{
+    stream->is_draft_finished = true;
+    appender_seal(&stream->appender);
+    stream->is_draft_finished = false;
+}
+
 /* The feature version may rise during a draft, which must keep the form that it began with. */
 static void choose_form(struct stream *stream)
 {

@@ -3,6 +3,7 @@
 
 #include "broker/apply/apply.h"
 #include "broker/apply/exclusive.h"
+#include "broker/model/epoch_claim.h"
 #include "broker/model/state.h"
 #include "broker/topology/proposals.h"
 #include "core/base/logger.h"
@@ -82,6 +83,7 @@ static void release_queue(struct broker *broker, struct declared_queue *queue, c
         placement_set(broker, queue, &placement);
         return;
     }
+    epoch_claims_drop(broker, queue->identity.id);
     /* An exchange cannot do without its delayed store. */
     if (!successor && queue->delays_for)
         successor = first_node(broker);
@@ -227,6 +229,7 @@ bool apply_move_member(struct broker *broker, struct vhost *vhost, const struct 
     if (command->flags & FLAG_FORCE) {
         REPORT(broker, LOGGER_WARNING, "%s goes on with only its copy on node %s, and loses what that copy lacks",
                queue->identity.label, node_name(broker, node));
+        epoch_claims_drop(broker, queue->identity.id);
         placement_force(&placement, node);
         placement_set(broker, queue, &placement);
         return true;

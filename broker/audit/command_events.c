@@ -1,7 +1,7 @@
 #include "broker/audit/command_events.h"
 
+#include "broker/model/epoch_claim.h"
 #include "broker/model/nodes.h"
-#include "broker/model/parameter.h"
 #include "broker/model/state.h"
 #include "core/message/table.h"
 
@@ -352,7 +352,8 @@ static void draft_parameter(struct command_events *events)
     struct parameter_names names = {command->vhost, command->parameter.component, command->parameter.name};
     const struct parameter *old = parameter_find(events->broker, names);
     bool sets = command->kind == COMMAND_PUT_PARAMETER;
-    if (sets && (command->flags & FLAG_IF_EXISTING))
+    if ((sets && (command->flags & FLAG_IF_EXISTING)) ||
+        (names.vhost.size == 0 && bytes_equal(names.component, EPOCH_CLAIM_COMPONENT)))
         return;
     bool changes = sets ? !old || !bytes_equal(old->value, command->parameter.value) : old != NULL;
     struct audit_event *event = draft_named(events, sets ? "parameter.set" : "parameter.cleared", changes, names.name);

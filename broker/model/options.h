@@ -4,6 +4,7 @@
 #include "broker/stats/alarms.h"
 #include "policy/pattern.h"
 #include "policy/queue_type.h"
+#include "streams/tiering/tiering.h"
 
 /* A zeroed limit is none. */
 struct limit {
@@ -59,6 +60,7 @@ struct broker_options {
     struct password_rules passwords;
     enum interception adds_timestamp, adds_routing_node;
     const struct ring *vhost_defaults; /* Of struct vhost_default. May be NULL. */
+    struct tiering_options tiering;
 
     struct mesh_dialer *dialer;        /* NULL for a node that stands alone, which needs none of the rest. */
     const char *cluster_address;       /* Where other nodes reach this one: "host:port", or ":port" for any host. */

@@ -46,7 +46,7 @@ static uint64_t size_served_here(const struct declared_queue *queue)
     if (!queue || !declared_queue_is_served_here(queue))
         return 0;
     if (traits_of(&queue->identity).keeps_consumed)
-        return stream_extent(queue->local).size;
+        return stream_extent(queue->local).local_size;
     struct queue_details details = declared_queue_own_details(queue, false);
     return queue_count(queue->local).ready_size + details.unacked_size + details.dead_size;
 }

@@ -6,6 +6,7 @@
 #include "broker/model/quota.h"
 #include "broker/model/state.h"
 #include "broker/nodes/defaults.h"
+#include "broker/ops/tiering_admin.h"
 #include "broker/topology/topology.h"
 #include "core/message/table.h"
 
@@ -113,7 +114,7 @@ bool admin_prepare_policy(const struct broker *broker, struct policy_names names
     command->policy.description = buffer_bytes(space);
     /* Checked before it is logged, so that a later release that takes more keys does not bring it to life. */
     struct policy *policy = policy_create(names.kind, names.name, command->policy.description, err);
-    bool valid = policy != NULL;
+    bool valid = policy && tiering_check_policy(broker, names.vhost, names.kind, policy, err);
     policy_free(policy);
     return valid;
 }

@@ -270,7 +270,7 @@ bool import_queue(struct import *import, struct bytes vhost_name, struct queue_s
     if (current)
         return check_existing_queue(current, &spec, label.text, err);
     if (!check_new_name("queue", spec.name, err) ||
-        !broker_check_new_queue(import->broker, &spec, label.text, import->new_queues++, err) ||
+        !broker_check_new_queue(import->broker, &vhost->policies, &spec, label.text, import->new_queues++, err) ||
         !vhost_check_queue_limit(&vhost->stand_in, spec.name, 1, err))
         return false;
     struct planned_queue *queue = xmalloc(sizeof *queue);

@@ -7,6 +7,7 @@
 #include "broker/model/state.h"
 #include "broker/ops/cluster_admin.h"
 #include "broker/ops/redeclaration.h"
+#include "broker/ops/tiering_admin.h"
 #include "broker/remote/deletion.h"
 #include "broker/remote/reply_queue.h"
 #include "broker/routing/delayed_store.h"
@@ -128,11 +129,12 @@ static struct declared_queue *find_usable_queue(struct client *client, struct by
     return queue && declared_queue_check_owner(queue, client->id, false, err) ? queue : NULL;
 }
 
-bool broker_check_new_queue(const struct broker *broker, const struct queue_spec *spec, const char *label,
-                            size_t planned, struct error *err)
+bool broker_check_new_queue(const struct broker *broker, const struct policies *policies, const struct queue_spec *spec,
+                            const char *label, size_t planned, struct error *err)
 {
     if (!settings_check_declare(spec, label, err) ||
         !settings_check_argument_version(spec->arguments, broker->cluster.mesh.feature_version, err) ||
+        !tiering_check_queue(broker, policies, spec, label, err) ||
         !node_limits_check_queue(broker, spec, planned, err))
         return false;
     spelling_check_arguments(spec->arguments, label);
@@ -141,7 +143,7 @@ bool broker_check_new_queue(const struct broker *broker, const struct queue_spec
 
 static bool check_new_queue(struct client *client, const struct queue_spec *spec, const char *label, struct error *err)
 {
-    if (!broker_check_new_queue(client->broker, spec, label, 0, err) ||
+    if (!broker_check_new_queue(client->broker, &client->vhost->policies, spec, label, 0, err) ||
         (client->protocol != PROTOCOL_STREAM && !settings_check_max_age(spec->arguments, false, label, err)))
         return false;
     struct settings settings;

@@ -11,8 +11,8 @@
 bool broker_check_new_name(const char *kind, struct bytes name, struct error *err);
 bool broker_check_exchange_arguments(const struct vhost *vhost, const struct exchange_spec *spec, struct error *err);
 /* All checks that need no client. `planned` is as in node_limits.h. */
-bool broker_check_new_queue(const struct broker *broker, const struct queue_spec *spec, const char *label,
-                            size_t planned, struct error *err);
+bool broker_check_new_queue(const struct broker *broker, const struct policies *policies, const struct queue_spec *spec,
+                            const char *label, size_t planned, struct error *err);
 
 /* `spec.type` is ignored in favour of `type`. */
 bool broker_declare_exchange(struct client *client, struct exchange_spec spec, struct bytes type,

@@ -144,8 +144,8 @@ static bool add_stream(struct super_stream_draft *draft, struct bytes name, stru
     struct vhost *vhost = draft->client->vhost;
     struct queue_spec spec = {
         .name = name, .type = QUEUE_STREAM, .durable = true, .arguments = buffer_bytes(&draft->queue_arguments)};
-    if (!broker_check_new_queue(vhost->broker, &spec, vhost_label(vhost, DESTINATION_QUEUE, name).text,
-                                draft->stream_count++, err))
+    if (!broker_check_new_queue(vhost->broker, &vhost->policies, &spec,
+                                vhost_label(vhost, DESTINATION_QUEUE, name).text, draft->stream_count++, err))
         return false;
     struct buffer place = {0};
     struct placement placement = placement_choose(vhost->broker, &vhost->policies, &spec, &draft->plan);

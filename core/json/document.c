@@ -1,5 +1,7 @@
 #include "core/json/document.h"
 
+#include <time.h>
+
 /* With the fewer digits, a number that a person wrote reads back as written. Any other double needs them all. */
 enum { SHORT_DIGITS = 15, ALL_DIGITS = 17 };
 
@@ -156,4 +158,12 @@ json_t *document_find(const json_t *object, struct bytes path)
     struct bytes key = bytes_take_word(&path, '.');
     json_t *value = json_object_getn(object, (const char *)key.data, key.size);
     return value && path.size ? document_find(value, path) : value;
+}
+
+json_t *document_time(uint64_t time)
+{
+    char text[32];
+    struct tm parts;
+    strftime(text, sizeof text, "%FT%T", gmtime_r(&(time_t){(time_t)(time / 1000)}, &parts));
+    return json_sprintf("%s.%03u+00:00", text, (unsigned)(time % 1000));
 }

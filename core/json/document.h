@@ -20,6 +20,8 @@ void document_write(struct buffer *out, const json_t *value);
 
 /* Makes a JSON string, in which invalid UTF-8 becomes U+FFFD. */
 json_t *document_text(struct bytes text);
+/* Milliseconds since 1970, as RFC 3339 text in UTC. */
+json_t *document_time(uint64_t time);
 /* Makes an object key in `space`. Invalid UTF-8 becomes U+FFFD, and so does NUL, which many parsers refuse there. */
 const char *document_key(struct buffer *space, struct bytes name);
 /* The bytes of a JSON string, borrowed from `value`. Empty for any other value. */

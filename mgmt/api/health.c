@@ -8,9 +8,9 @@
 #include "mgmt/http/routes.h"
 #include "store/check/losses.h"
 #include "streams/stream.h"
+#include "streams/tiering/tiering.h"
 
-/* Takes over `details`. A NULL reason is a pass. */
-static void reply(struct api_call *call, const char *reason, json_t *details)
+void api_reply_to_check(struct api_call *call, const char *reason, json_t *details)
 {
     document_set_string(details, "status", reason ? "failed" : "ok");
     if (reason)
@@ -22,19 +22,19 @@ static void reply(struct api_call *call, const char *reason, json_t *details)
  * vhost runs, and close before it stops. */
 void api_check_serving(struct api_call *call)
 {
-    reply(call, NULL, json_object());
+    api_reply_to_check(call, NULL, json_object());
 }
 
 void api_check_in_service(struct api_call *call)
 {
-    reply(call, broker_is_drained(call->broker) ? "The node is under maintenance" : NULL, json_object());
+    api_reply_to_check(call, broker_is_drained(call->broker) ? "The node is under maintenance" : NULL, json_object());
 }
 
 void api_check_cluster_size(struct api_call *call)
 {
     const struct broker_options *options = broker_options(call->broker);
     bool is_short = nodes_count(call->broker) < MAX(options->peers ? options->peers->count : 0, options->target_size);
-    reply(call, is_short ? "Some of the configured peers have not joined" : NULL, json_object());
+    api_reply_to_check(call, is_short ? "Some of the configured peers have not joined" : NULL, json_object());
 }
 
 static void add_alarms(json_t *alarms, const char *node, unsigned raised)
@@ -56,7 +56,7 @@ static void check_alarms(struct api_call *call, bool everywhere)
     if (any)
         json_object_set(details, "alarms", alarms);
     json_decref(alarms);
-    reply(call, any ? "There are alarms in effect on the node" : NULL, details);
+    api_reply_to_check(call, any ? "There are alarms in effect on the node" : NULL, details);
 }
 
 void api_check_alarms(struct api_call *call)
@@ -73,9 +73,9 @@ void api_check_connection_limit(struct api_call *call)
 {
     struct error limit;
     if (call->view.mgmt->options.reactor->socket_count >= listener_socket_limit())
-        reply(call, "The node has as many connections as its limit on open files allows", json_object());
+        api_reply_to_check(call, "The node has as many connections as its limit on open files allows", json_object());
     else
-        reply(call, node_limits_check_connection(call->broker, &limit) ? NULL : limit.text, json_object());
+        api_reply_to_check(call, node_limits_check_connection(call->broker, &limit) ? NULL : limit.text, json_object());
 }
 
 void api_check_ready(struct api_call *call)
@@ -84,9 +84,9 @@ void api_check_ready(struct api_call *call)
     if (broker_is_drained(broker))
         api_check_in_service(call);
     else if (store_is_hung(broker_queue_host(broker)->store))
-        reply(call, "The node's disk does not answer", json_object());
+        api_reply_to_check(call, "The node's disk does not answer", json_object());
     else if (topology_is_cut_off(broker_topology(broker)))
-        reply(call, "The node is cut off from the cluster's majority", json_object());
+        api_reply_to_check(call, "The node is cut off from the cluster's majority", json_object());
     else
         api_check_connection_limit(call);
 }
@@ -94,8 +94,9 @@ void api_check_ready(struct api_call *call)
 void api_check_damage(struct api_call *call)
 {
     bool has_losses = store_losses(broker_queue_host(call->broker)->store)->count > 0;
-    reply(call, has_losses ? "Damage to this node's files has cost data; see list_damage and acknowledge_damage" : NULL,
-          json_object());
+    api_reply_to_check(
+        call, has_losses ? "Damage to this node's files has cost data; see list_damage and acknowledge_damage" : NULL,
+        json_object());
 }
 
 /* ---- Queues ---- */
@@ -133,7 +134,8 @@ static enum job_status check_some_queues(struct api_call *call)
     struct queue_check *check = call->state;
     if (table_scan_step(&check->scan))
         return JOB_AGAIN;
-    reply(call, json_array_size(check->failed) ? check->reason : NULL, json_pack("{sO}", "queues", check->failed));
+    api_reply_to_check(call, json_array_size(check->failed) ? check->reason : NULL,
+                       json_pack("{sO}", "queues", check->failed));
     return JOB_FREED;
 }
 
@@ -189,6 +191,22 @@ void api_check_skipping(struct api_call *call)
     check_queues(call, has_skipped, "Retention has overtaken readers of streams, which have skipped messages");
 }
 
+static bool is_behind_with_uploads(struct broker *broker, const struct declared_queue *queue)
+{
+    return declared_queue_is_served_here(queue) && stream_tier_status(queue->local).is_behind;
+}
+
+void api_check_object_store(struct api_call *call)
+{
+    const struct tiering *tiering = broker_queue_host(call->broker)->tiering;
+    const char *fault = tiering ? tiering_fault(tiering) : NULL;
+    if (fault)
+        api_reply_to_check(call, fault, json_object());
+    else
+        check_queues(call, is_behind_with_uploads,
+                     "Tiered streams are late with their uploads, or cannot delete their local copies");
+}
+
 /* ---- Listeners ---- */
 
 void api_check_port(struct api_call *call)
@@ -204,8 +222,8 @@ void api_check_port(struct api_call *call)
         json_array_append_new(ports, json_integer(address_port(&endpoint->address)));
         found = found || address_port(&endpoint->address) == port;
     }
-    reply(call, found ? NULL : "No active listener",
-          json_pack("{si so}", found ? "port" : "missing", (int)port, "ports", ports));
+    api_reply_to_check(call, found ? NULL : "No active listener",
+                       json_pack("{si so}", found ? "port" : "missing", (int)port, "ports", ports));
 }
 
 static bool is_name_of(struct bytes name, const char *protocol)
@@ -239,8 +257,8 @@ void api_check_protocols(struct api_call *call)
         if (!found)
             json_array_append_new(missing, document_text(name));
     }
-    reply(call, json_array_size(missing) ? "No active listener" : NULL,
-          json_pack("{so so}", "protocols", protocols, "missing", missing));
+    api_reply_to_check(call, json_array_size(missing) ? "No active listener" : NULL,
+                       json_pack("{so so}", "protocols", protocols, "missing", missing));
 }
 
 void api_check_certificates(struct api_call *call)
@@ -260,5 +278,6 @@ void api_check_certificates(struct api_call *call)
                 expiring, json_pack("{ss ss si so}", "node", broker_options(call->broker)->node_name, "protocol",
                                     endpoint->protocol, "port", address_port(&endpoint->address), "certfile",
                                     document_text(bytes_of(endpoint->tls->options->certificate_file))));
-    reply(call, json_array_size(expiring) ? "Certificates expiring" : NULL, json_pack("{so}", "expired", expiring));
+    api_reply_to_check(call, json_array_size(expiring) ? "Certificates expiring" : NULL,
+                       json_pack("{so}", "expired", expiring));
 }

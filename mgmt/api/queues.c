@@ -6,8 +6,6 @@
 #include "mgmt/listing/stale_counts.h"
 #include "streams/stream.h"
 
-#include <time.h>
-
 static struct declared_queue *find(const struct broker *broker, struct bytes vhost_name, struct bytes name)
 {
     const struct vhost *vhost = vhost_find(broker, vhost_name);
@@ -136,14 +134,6 @@ static void add_counts(json_t *row, const struct view *view, struct declared_que
     rates_add_messages(row, view, METERED(queue->meter), RATES_OF_QUEUE);
 }
 
-static json_t *format_time(uint64_t time)
-{
-    char text[32];
-    struct tm parts;
-    strftime(text, sizeof text, "%FT%T", gmtime_r(&(time_t){(time_t)(time / 1000)}, &parts));
-    return json_sprintf("%s.%03u+00:00", text, (unsigned)(time % 1000));
-}
-
 static void add_details(json_t *row, const struct broker *broker, const struct declared_queue *queue,
                         struct queue_counts counts)
 {
@@ -160,7 +150,7 @@ static void add_details(json_t *row, const struct broker *broker, const struct d
                         details.head_timestamp ? json_integer((json_int_t)MIN(details.head_timestamp, INT64_MAX))
                                                : json_null());
     if (details.used_at && broker_loop(broker)->wall >= details.used_at + IDLE_TIME)
-        json_object_set_new(row, "idle_since", format_time(details.used_at));
+        json_object_set_new(row, "idle_since", document_time(details.used_at));
 }
 
 /* Adds zeros unless the stream is served here, as with the counts. */
@@ -175,6 +165,16 @@ static void add_extent(json_t *row, const struct broker *broker, const struct de
     document_set_count(row, "segment_size", extent.segment_size);
     document_set_count(row, "oldest_message_timestamp", oldest);
     document_set_count(row, "oldest_message_age_seconds", oldest ? (now - MIN(oldest, now)) / 1000 : 0);
+    struct tier_status tier =
+        declared_queue_is_served_here(queue) ? stream_tier_status(queue->local) : (struct tier_status){0};
+    document_set_flag(row, "tiered", settings_ask_for_tiering(queue->identity.settings));
+    document_set_count(row, "local_bytes", extent.local_size);
+    document_set_count(row, "local_first_offset", extent.local_first);
+    document_set_count(row, "remote_bytes", tier.remote_size);
+    document_set_count(row, "remote_next_offset", tier.remote_end);
+    document_set_count(row, "remote_inherited_epochs", tier.inherited_count);
+    document_set_count(row, "upload_lag", tier.lag);
+    document_set_count(row, "upload_lag_seconds", tier.lag_time / 1000);
 }
 
 static void add_consumers(json_t *row, const struct view *view, const struct declared_queue *queue, uint32_t count)

@@ -2,6 +2,7 @@
 
 #define VHOST "[--vhost NAME]"
 #define COLUMNS "[COLUMN]..."
+#define STORED_STREAM_COLUMNS "id vhost name first_offset next_offset remote_bytes uploaded_at error"
 #define VHOST_OPTIONS "[--description TEXT] [--tags A,B] [--default-queue-type classic|quorum|stream]"
 #define VHOST_BODY "description={description} tags={tags} default_queue_type={default-queue-type}"
 #define POLICY_USAGE VHOST " [--priority N] [--apply-to KIND] [--dry-run] NAME PATTERN JSON"
@@ -455,6 +456,20 @@ const struct ctl_command ctl_commands[] = {
     {"check_protocol_listener", "PROTOCOL", "Fails unless the broker listens for the protocol", 1, 1,
      "Asking node {node} if there's an active listener for protocol {1} ...", "GET health/checks/protocol-listener/{1}",
      .done = "A listener for protocol {1} is running on node {node}."},
+    {"check_object_store", "", "Tries a write, a read, a listing and a deletion in the object store", 0, 0,
+     "Checking the object store of node {node} ...", "POST object-store/check", "",
+     .done = "Node {node} can write, read, list and delete objects"},
+    {"check_tiered_streams", "", "Fails if the object store is failing, or uploads are late", 0, 0,
+     "Checking the tiered streams of node {node} ...", "GET health/checks/object-store",
+     .done = "Node {node} reported no fault of tiered streams"},
+    {"list_stored_streams", COLUMNS, "Lists the streams that can be restored from the object store", 0, ANY_NUMBER,
+     "Listing the streams in the object store ...", "GET object-store/streams", .columns = STORED_STREAM_COLUMNS},
+    {"restore_stream", VHOST " STREAM [--id ID] [--take-ownership]", "Brings a stream back from the object store", 1, 1,
+     "Restoring stream {1} in vhost {vhost} ...", "POST object-store/streams/{vhost}/{1}/restore",
+     .columns = STORED_STREAM_COLUMNS, .refused = EX_DATAERR, .missing = EX_DATAERR, .run = run_restore_stream},
+    {"take_stream_ownership", VHOST " STREAM", "Lets a restored stream delete the objects that it has inherited", 1, 1,
+     "Taking ownership of the objects of stream {1} ...", TAKE_OWNERSHIP_REQUEST, "", .refused = EX_DATAERR,
+     .missing = EX_DATAERR},
     {"backup", "DIRECTORY [--rate MB_PER_SECOND]", "Copies the running node's data, or what is new of it", 1, 1,
      "Backing up node {node} into {1} ...", "POST backup", .run = run_backup, .defers_banner = true},
     {"scrub", "", "Reads all of the node's data now, and repairs what it can", 0, 0,

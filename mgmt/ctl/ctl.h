@@ -237,7 +237,8 @@ void adapt_for_rabbitmq(json_t *definitions);
 ctl_action run_migrate;
 
 /* storage.c */
-ctl_action run_backup, run_scrub;
+#define TAKE_OWNERSHIP_REQUEST "POST object-store/streams/{vhost}/{1}/take-ownership"
+ctl_action run_backup, run_scrub, run_restore_stream;
 
 /* streams.c */
 ctl_action run_add_super_stream, run_list_stream_tracking, run_list_consumer_groups, run_list_group_consumers,

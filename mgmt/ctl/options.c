@@ -68,6 +68,8 @@ static const struct {
     {"rate", 0, true, "50"},
     {"only-down", 0, false, NULL},
     {"for-rabbitmq", 0, false, NULL},
+    {"id", 0, true, NULL},
+    {"take-ownership", 0, false, NULL},
     {"queues", 0, true, NULL},
     {"skip-unsupported", 0, false, NULL},
     {"amqp-port", 0, true, NULL},

@@ -81,3 +81,32 @@ void run_scrub(struct invocation *run)
     if (repaired < damaged)
         fail(run, EX_DATAERR, "some damage is not repaired yet; see the node's log");
 }
+
+void run_restore_stream(struct invocation *run)
+{
+    const char *id = option_text(run, "id");
+    struct buffer body = {0};
+    document_write(&body, retain_json(run, json_pack("{so}", "id", document_text(bytes_of(id ? id : "")))));
+    struct response answer =
+        request_raw(run, expand_target(run, run->command->request), NULL, bytes_of(retain_buffer(run, &body)));
+    const json_t *choices = json_object_get(answer.body, "streams");
+    if (choices) {
+        /* The argument is the stream's name, and not a column. */
+        run->argument_count = 0;
+        print_rows(run, choices);
+        fail(run, EX_DATAERR, "%s, with --id", text_at(answer.body, "reason"));
+    }
+    check_answer(run, answer);
+    bool takes_ownership = option_text(run, "take-ownership");
+    if (takes_ownership)
+        request(run, TAKE_OWNERSHIP_REQUEST, NULL, "");
+    if (print_if_structured(run, answer.body))
+        return;
+    printf("Restored the offsets from %lld to before %lld, as uploaded at %s\n", number_at(answer.body, "first_offset"),
+           number_at(answer.body, "next_offset"), text_at(answer.body, "uploaded_at"));
+    if (!json_is_true(json_object_get(answer.body, "tiered")))
+        puts("No argument or policy tiers the stream here, so new messages are not uploaded");
+    if (!takes_ownership)
+        puts("Its objects are never deleted until take_stream_ownership; run that once the old cluster is gone for "
+             "good");
+}

@@ -146,7 +146,12 @@ api_handler api_version, api_enable_feature_flag, api_list_deprecated_features;
 /* health.c */
 api_handler api_check_serving, api_check_in_service, api_check_ready, api_check_cluster_size, api_check_leaders,
     api_check_quorum_critical, api_check_alarms, api_check_local_alarms, api_check_connection_limit, api_check_port,
-    api_check_protocols, api_check_certificates, api_check_damage, api_check_skipping;
+    api_check_protocols, api_check_certificates, api_check_damage, api_check_skipping, api_check_object_store;
+/* Takes over `details`. A NULL reason is a pass. */
+void api_reply_to_check(struct api_call *call, const char *reason, json_t *details);
+
+/* object_store_check.c and stored_streams.c */
+api_handler api_try_object_store, api_list_stored_streams, api_restore_stream, api_take_stream_ownership;
 
 /* export.c and definitions.c */
 api_handler api_export, api_import;

@@ -5,7 +5,8 @@ static const char *const stat_prefixes[] = {
     "message",      "consumer",    "recv_oct",       "send_oct",           "queue_totals",           "object_totals",
     "churn_rates",  "listeners",   "owner_pid",      "exclusive_consumer", "single_active_consumer", "paused_groups",
     "first_offset", "next_offset", "oldest_message", "limit_percent",      "head_message",           "idle_since",
-    "memory",       "replica_lag", "stale",          "failure_score",      "segment_size",
+    "memory",       "replica_lag", "stale",          "failure_score",      "segment_size",           "local_",
+    "remote_",      "upload_lag",
 };
 
 static bool is_stat(const char *name)

@@ -8,6 +8,7 @@
 #include "mgmt/metrics/exposition.h"
 #include "store/check/losses.h"
 #include "store/check/scrubber.h"
+#include "streams/tiering/tiering.h"
 #include <sys/resource.h>
 
 /* Dashboards join every series with these two, so they come whatever was asked for. */
@@ -131,6 +132,24 @@ static void add_deduplication(const struct exposition *own, struct broker *broke
                           broker_cluster(broker)->keys.evicted);
 }
 
+static void add_object_store(const struct exposition *own, const struct tiering *tiering)
+{
+    static const char *const labels[] = {"operation=\"put\"", "operation=\"get\"", "operation=\"list\"",
+                                         "operation=\"delete\""};
+    const struct object_store *store = tiering->options.store;
+    exposition_begin(own, "object_store_requests_total", "", "Requests to the object store, retries included");
+    for (size_t i = 0; i < OBJECT_OPERATION_COUNT; i++)
+        exposition_add_sample(own, "object_store_requests_total", bytes_of(labels[i]), store->counts.requests[i]);
+    exposition_add_single(own, "object_store_failures_total", "", "Requests that failed", store->counts.failures);
+    exposition_add_single(own, "object_store_retrying", "", "Requests that are being retried", store->failing);
+    exposition_add_single(own, "object_store_uploaded_bytes_total", "", "Bytes written", store->counts.uploaded_size);
+    exposition_add_single(own, "object_store_downloaded_bytes_total", "", "Bytes read", store->counts.downloaded_size);
+    exposition_add_single(own, "object_store_damaged_reads_total", "", "Reads that met a missing or corrupt object",
+                          tiering->cache.damage_count);
+    exposition_add_single(own, "object_store_cache_bytes", "", "The memory of the cache of objects",
+                          tiering->cache.size);
+}
+
 static void add_storage(const struct exposition *own, const struct store *store)
 {
     struct scrub_counts counts = scrubber_counts(store);
@@ -211,6 +230,8 @@ void exposition_add_node(const struct exposition *to, const struct mgmt *mgmt, c
                           broker_queue_host(broker)->compacted);
     add_deduplication(&own, broker);
     add_storage(&own, broker_queue_host(broker)->store);
+    if (broker_queue_host(broker)->tiering)
+        add_object_store(&own, broker_queue_host(broker)->tiering);
     exposition_add_histogram(&own, "disk_sync_seconds", "How long each sync of a file took", mgmt->options.syncs);
     exposition_add_histogram(&own, "loop_lag_seconds", "How long each turn of the event loop kept the next one waiting",
                              &mgmt->options.reactor->turns);

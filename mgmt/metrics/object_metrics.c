@@ -46,6 +46,12 @@ const struct metric object_metrics[] = {
     {QUEUE, HAS(LIMIT_PERCENT), "queue_limit_percent", "queue_metrics",
      "How near a limit is to removing an unread message"},
     {QUEUE, HAS(REPLICA_LAG), "queue_replica_lag", "queue_metrics", "Log entries that the slowest member lacks"},
+    {QUEUE, HAS(LOCAL_SIZE), "queue_local_bytes", "queue_metrics", "What a stream keeps on its leader's disk"},
+    {QUEUE, HAS(REMOTE_SIZE), "queue_remote_bytes", "queue_metrics", "What a stream keeps in the object store"},
+    {QUEUE, HAS(UPLOAD_LAG), "queue_upload_lag", "queue_metrics",
+     "Messages of a tiered stream that a restore would lack"},
+    {QUEUE, HAS(UPLOAD_LAG_TIME), "queue_upload_lag_seconds", "queue_metrics",
+     "How long the oldest of those has waited"},
     {QUEUE, HAS(TERM), "raft_term", "ra_metrics", "The member's term"},
     {QUEUE, HAS(LAST_INDEX), "raft_last_index", "ra_metrics", "The last entry of the member's log"},
     {QUEUE, HAS(WRITTEN_INDEX), "raft_last_written_index", "ra_metrics", "The last entry that is synced"},
@@ -125,6 +131,13 @@ static void add_levels(uint64_t *values, const struct declared_queue *queue, uin
     values[STAT_REPLICA_LAG] = declared_queue_replica_lag(queue);
     values[STAT_GROUP_LAG] = wanted & HAS(GROUP_LAG) ? stream_group_lag(queue->local) : 0;
     values[STAT_LIMIT_PERCENT] = wanted & HAS(LIMIT_PERCENT) ? queue_limit_percent(queue, counts) : 0;
+    if (wanted & STAT_RANGE(STAT_LOCAL_SIZE, STAT_UPLOAD_LAG_TIME)) {
+        struct tier_status tier = stream_tier_status(queue->local);
+        values[STAT_LOCAL_SIZE] = stream_extent(queue->local).local_size;
+        values[STAT_REMOTE_SIZE] = tier.remote_size;
+        values[STAT_UPLOAD_LAG] = tier.lag;
+        values[STAT_UPLOAD_LAG_TIME] = tier.lag_time / 1000;
+    }
     if (!(wanted & STAT_RANGE(STAT_UNACKED_SIZE, STAT_UTILISATION)))
         return;
     struct queue_details details = declared_queue_own_details(queue, wanted & HAS(HEAD_TIMESTAMP));

@@ -24,6 +24,10 @@ enum object_stat {
     STAT_PARKED,
     STAT_LIMIT_PERCENT,
     STAT_REPLICA_LAG,
+    STAT_LOCAL_SIZE,
+    STAT_REMOTE_SIZE,
+    STAT_UPLOAD_LAG,
+    STAT_UPLOAD_LAG_TIME,
     /* These are from struct queue_details. */
     STAT_UNACKED_SIZE,
     STAT_PERSISTENT,
@@ -56,7 +60,8 @@ struct object_stats {
 #define RAFT_STATS STAT_RANGE(STAT_TERM, STAT_COMMIT_LATENCY)
 /* These make no sense when they are added up. */
 #define UNSUMMED_STATS                                                                                                 \
-    (STAT_BIT(STAT_ONE) | STAT_BIT(STAT_LIMIT_PERCENT) | STAT_BIT(STAT_HEAD_TIMESTAMP) | STAT_BIT(STAT_UTILISATION))
+    (STAT_BIT(STAT_ONE) | STAT_BIT(STAT_LIMIT_PERCENT) | STAT_BIT(STAT_HEAD_TIMESTAMP) | STAT_BIT(STAT_UTILISATION) |  \
+     STAT_BIT(STAT_UPLOAD_LAG_TIME))
 
 struct metric {
     enum metric_subject subject;

@@ -55,6 +55,7 @@ struct server {
     } disk_watches[DISK_WORKER_COUNT];
     struct watch terminate, interrupt, hangup;
     struct store *store;
+    struct object_store *object_store; /* NULL if none is configured. */
     struct broker *broker;
     enum server_state state;
     bool stopping;        /* The broker is to stop. */
@@ -95,7 +96,7 @@ struct service {
     void (*close)(struct server *server);
 };
 
-extern const struct service mgmt_service, stream_service, amqp_service, bridge_service;
+extern const struct service tiering_service, mgmt_service, stream_service, amqp_service, bridge_service;
 /* In the order in which their ports open; ends with NULL. */
 extern const struct service *const services[];
 
@@ -110,6 +111,9 @@ void server_update_events(struct server *server);
 
 /* In amqp_service.c, for every protocol that takes logins. */
 struct login_options server_login_options(const struct config *config);
+
+/* In tiering_service.c. Opens the server's object store, if it has one. */
+struct tiering_options tiering_service_open(struct server *server);
 
 /* In ports.c. */
 void ports_want(struct ring *ports, const struct listeners *listeners, struct port_kind kind);

@@ -36,6 +36,11 @@ struct log *log_open(struct store *store, uint64_t id, bool persistent, uint64_t
     return log;
 }
 
+void log_set_segment_size(struct log *log, uint64_t segment_size)
+{
+    log->segment_size = segment_size;
+}
+
 struct bytes log_recovered_snapshot(const struct log *log, uint64_t *index)
 {
     *index = log->snapshot_index;

@@ -49,6 +49,8 @@ typedef bool log_visitor(void *context, const struct entry *entry, struct error 
 /* Finds the log, or makes an empty one, which costs no file. A log that is not `persistent` is never synced, counts
  * every entry as durable, and is gone after a restart. */
 struct log *log_open(struct store *store, uint64_t id, bool persistent, uint64_t segment_size);
+/* A last segment that has reached the new size is closed. */
+void log_set_segment_size(struct log *log, uint64_t segment_size);
 /* The snapshot that was found on disk, which may be empty, and the entries after it. For start-up only: it blocks. */
 struct bytes log_recovered_snapshot(const struct log *log, uint64_t *index);
 bool log_replay(struct log *log, log_visitor *visit, void *context, struct error *err);

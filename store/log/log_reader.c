@@ -41,7 +41,7 @@ static void drop_run(struct log_reader *reader)
     reader->run = (struct bytes){0};
 }
 
-static void hold_run(struct log_reader *reader, struct block *block, struct bytes run, struct entry_target floor)
+void log_reader_hold(struct log_reader *reader, struct block *block, struct bytes run, struct entry_target floor)
 {
     struct store *store = reader->log->store;
     while (store->reader_size > READER_BUDGET)
@@ -98,7 +98,7 @@ static void take_result(struct log_reader *reader, struct read_job *read)
     struct segment *segment;
     /* A segment that was dropped while the read waited its turn is no fault. */
     if (read->fault.code == 0) {
-        hold_run(reader, read->block, read->run, read->target);
+        log_reader_hold(reader, read->block, read->run, read->target);
         reader->segment_number = read->segment.number;
         reader->position = read->position;
     } else if ((segment = log_find_segment(reader->log, read->segment.number, &slot))) {
@@ -156,7 +156,7 @@ static const struct entry *find_in_tail(const struct log *log, struct entry_targ
     return NULL;
 }
 
-static bool find_in_run(struct log_reader *reader, struct entry_target target, struct entry *entry)
+bool log_read_held(struct log_reader *reader, struct entry_target target, struct entry *entry)
 {
     if (target.key != reader->floor.key || target.value < reader->floor.value) {
         reader->position = 0;
@@ -199,7 +199,7 @@ enum log_read log_read(struct log_reader *reader, struct entry_target target, st
         reader->position = 0;
         reader->truncations = reader->log->truncations;
     }
-    if (find_in_run(reader, target, entry))
+    if (log_read_held(reader, target, entry))
         return LOG_READ_FOUND;
     drop_run(reader);
 
@@ -217,7 +217,7 @@ enum log_read log_read(struct log_reader *reader, struct entry_target target, st
     if (!found)
         return LOG_READ_END;
     *entry = *found;
-    hold_run(reader, found->block, entry_bytes(found), target);
+    log_reader_hold(reader, found->block, entry_bytes(found), target);
     return LOG_READ_FOUND;
 }
 

@@ -39,6 +39,12 @@ void log_reader_close(struct log_reader *reader);
  * reader needs the memory: see log_reader_holds(). */
 enum log_read log_read(struct log_reader *reader, struct entry_target target, struct entry *entry);
 
+/* Gives a closed reader a run of the log's committed and intact entries that has come from elsewhere. No entry before
+ * the run reaches `floor`. */
+void log_reader_hold(struct log_reader *reader, struct block *block, struct bytes run, struct entry_target floor);
+/* As log_read(), but looks only in the run that the reader holds. */
+bool log_read_held(struct log_reader *reader, struct entry_target target, struct entry *entry);
+
 /* Reports that the message at `offset` is invalid although its entry's checksum is right. Returns LOG_READ_DAMAGED. */
 enum log_read log_reader_refuse(struct log_reader *reader, uint64_t offset, const char *fault);
 

@@ -16,6 +16,8 @@ struct object_name {
     char text[OBJECT_NAME_SIZE];
 };
 
+#define NO_OBJECT_NAME ((struct object_name){""})
+
 enum object_operation {
     OBJECT_PUT,    /* Atomic, and durable once it has succeeded. */
     OBJECT_GET,    /* Fails with ERROR_NOT_FOUND for a missing object, and with ERROR_INVALID for one too short. */

@@ -65,8 +65,7 @@ struct entry entry_parse(struct bytes bytes, struct block *block)
 struct entry entry_copy(const struct entry *entry)
 {
     struct bytes bytes = entry_bytes(entry);
-    struct block *block = xmalloc(sizeof *block + bytes.size);
-    block->references = 1;
+    struct block *block = block_create(bytes.size);
     put_bytes(block->data, bytes);
     struct entry copy = *entry;
     copy.block = block;

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "core/base/logger.h"
-#include "streams/stream_internal.h"
+#include "streams/tiering/tier.h"
 
 /* Milliseconds. */
 enum {
@@ -14,8 +14,16 @@ enum {
 
 enum { BACKOFF_FACTOR = 10 }; /* The pause after a pass is this many times its duration. */
 
+/* Objects are never rewritten, so removing a tombstone would bring back the values in them. */
+static bool is_barred(const struct stream *stream)
+{
+    return tier_is_wanted(stream) || stream->first_offset < stream_remote_end(stream);
+}
+
 static struct bytes header_of(const struct stream *stream)
 {
+    if (is_barred(stream))
+        return (struct bytes){0};
     return settings_string(stream->queue.identity->settings, SETTING_COMPACTION_HEADER);
 }
 
@@ -98,8 +106,9 @@ void answer_compact(struct stream *stream, struct query *query)
 {
     struct request *request = &query->request;
     if (!header_of(stream).size) {
-        error_format(&request->err, ERROR_INVALID, "%s has no x-stream-compaction-header",
-                     stream->queue.identity->label);
+        error_format(&request->err, ERROR_INVALID, "%s %s", stream->queue.identity->label,
+                     is_barred(stream) ? "is tiered, or has messages in the object store, and so cannot be compacted"
+                                       : "has no x-stream-compaction-header");
         request_complete(request, stream_loop(stream));
         return;
     }

@@ -2,6 +2,7 @@
 #include "core/message/table.h"
 #include "streams/groups/consumer_group.h"
 #include "streams/read/log_scan.h"
+#include "streams/tiering/tier.h"
 
 static bool exists(const struct stream *stream, struct bytes name)
 {
@@ -38,13 +39,23 @@ static struct bytes next_name(const struct log_scan *scan)
 
 static log_scan_step begin_row;
 
+/* A listing must not wait for the object store, nor fetch from it for each group, so there the time is an estimate. */
+static enum log_read read_timestamp(struct log_scan *scan, uint64_t offset, struct chunk *chunk)
+{
+    const struct stream *stream = scan->stream;
+    if (offset >= stream_local_first(stream))
+        return cursor_read(&scan->iterator.cursor, chunk);
+    chunk->timestamp = manifest_estimate(&stream->tier->manifest, offset).timestamp;
+    return LOG_READ_FOUND;
+}
+
 static enum log_read end_row(struct log_scan *scan)
 {
     struct bytes name = next_name(scan);
     const struct tracked *position = state_find(scan->stream, TRACKED_POSITION, name);
     uint64_t offset = position ? MAX(position->value, scan->stream->first_offset) : 0;
     struct chunk chunk;
-    enum log_read result = position ? cursor_read(&scan->iterator.cursor, &chunk) : LOG_READ_END;
+    enum log_read result = position ? read_timestamp(scan, offset, &chunk) : LOG_READ_END;
     if (result == LOG_READ_WAIT || result == LOG_READ_DAMAGED)
         return result;
     task_cancel(&scan->job.task);

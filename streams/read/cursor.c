@@ -1,17 +1,19 @@
 #include "streams/read/cursor.h"
 
-#include "streams/stream_internal.h"
+#include "streams/tiering/tier.h"
 
 void cursor_init(struct cursor *cursor, struct stream *stream, struct task *wake)
 {
     *cursor = (struct cursor){.stream = stream, .target = {TARGET_OFFSET, 0}};
     log_reader_init(&cursor->log, stream->appender.replica.log, wake);
+    remote_reader_init(&cursor->remote, stream_loop(stream), wake);
 }
 
 void cursor_close(struct cursor *cursor)
 {
     task_cancel(cursor->log.wake);
     log_reader_close(&cursor->log);
+    remote_reader_close(&cursor->remote);
     list_remove(&cursor->in_stream);
 }
 
@@ -54,20 +56,38 @@ void cursor_seek(struct cursor *cursor, struct stream_start start)
     skip_trimmed(cursor);
 }
 
+static bool is_remote(const struct stream *stream, struct entry_target target)
+{
+    if (stream_local_first(stream) == stream->first_offset)
+        return false;
+    const struct manifest *manifest = &stream->tier->manifest;
+    return target.key == TARGET_TIME ? target.value <= manifest->local_timestamp : target.value < manifest->local_first;
+}
+
+static enum log_read read_entry(struct cursor *cursor, struct entry *entry)
+{
+    if (is_remote(cursor->stream, cursor->target))
+        return remote_read(&cursor->remote, cursor->stream->tier, &cursor->log, cursor->target, entry);
+    if (cursor->remote.outage)
+        remote_reader_close(&cursor->remote);
+    return log_read(&cursor->log, cursor->target, entry);
+}
+
 static enum log_read find(struct cursor *cursor, struct entry *entry)
 {
     const struct stream *stream = cursor->stream;
     if (cursor->target.key == TARGET_TIME) {
-        enum log_read result = log_read(&cursor->log, cursor->target, entry);
-        if (result != LOG_READ_FOUND)
+        enum log_read result = read_entry(cursor, entry);
+        bool is_before_first = result == LOG_READ_END && is_remote(stream, cursor->target);
+        if (result != LOG_READ_FOUND && !is_before_first)
             return result;
-        uint64_t offset = MIN(entry->offset, stream_committed_end(stream));
+        uint64_t offset = is_before_first ? 0 : MIN(entry->offset, stream_committed_end(stream));
         cursor->target = (struct entry_target){TARGET_OFFSET, MAX(offset, stream->first_offset)};
     }
     skip_trimmed(cursor);
     if (cursor->target.value >= stream_committed_end(stream))
         return LOG_READ_END;
-    enum log_read result = log_read(&cursor->log, cursor->target, entry);
+    enum log_read result = read_entry(cursor, entry);
     /* The entry after a gap may not have committed yet. */
     return result == LOG_READ_FOUND && entry->offset >= stream_committed_end(stream) ? LOG_READ_END : result;
 }

@@ -4,6 +4,7 @@
 
 #include "store/log/log_reader.h"
 #include "streams/chunk.h"
+#include "streams/tiering/remote_reader.h"
 
 struct stream;
 
@@ -16,10 +17,11 @@ struct stream_start {
 struct cursor {
     struct stream *stream;
     struct log_reader log;
-    struct entry_target target; /* What is wanted next: a time only until the first chunk is found. */
-    uint64_t skipped;           /* Unread offsets that retention has removed. The user resets this. */
-    bool reports;               /* Set if the cursor must report skipped messages itself, having no group. */
-    struct list in_stream;      /* Linked if it reports, so that an idle cursor is checked too. */
+    struct remote_reader remote; /* For the offsets that are only in the object store. */
+    struct entry_target target;  /* What is wanted next: a time only until the first chunk is found. */
+    uint64_t skipped;            /* Unread offsets that retention has removed. The user resets this. */
+    bool reports;                /* Set if the cursor must report skipped messages itself, having no group. */
+    struct list in_stream;       /* Linked if it reports, so that an idle cursor is checked too. */
 };
 
 /* `wake` runs when cursor_read() is worth another call. */

@@ -13,6 +13,12 @@ static enum job_status take_step(struct job *job)
 {
     struct log_scan *scan = CONTAINER_OF(job, struct log_scan, job);
     enum log_read result = scan->query && !scan->caller.request ? LOG_READ_END : scan->step(scan);
+    /* Whoever has asked would rather hear that the object store is down than wait for it. */
+    const struct error *outage = scan->iterator.cursor.remote.outage;
+    if (result == LOG_READ_WAIT && outage && scan->caller.request) {
+        scan->caller.request->err = *outage;
+        result = LOG_READ_END;
+    }
     if (result == LOG_READ_FOUND || result == LOG_READ_WAIT)
         return result == LOG_READ_FOUND ? JOB_AGAIN : JOB_WAIT;
     struct request *request = request_slot_take(&scan->caller);

@@ -1,0 +1,47 @@
+/* Gives the broker its object store, and lets it write there once it is safe to. */
+#include "broker/nodes/tiering_controller.h"
+#include "core/base/logger.h"
+#include "server/epoch_marker.h"
+#include "server/services/object_store_setup.h"
+#include "server/services/service.h"
+
+struct tiering_options tiering_service_open(struct server *server)
+{
+    struct object_store_config config = server->config->object_store;
+    /* A check of the configuration must not create the directory, perhaps as another user. */
+    if (server->trial_of && config.directory)
+        config.directory = (char *)server->data_directory;
+    server->object_store = server_open_object_store(&server->reactor, &config);
+    struct tiering_options options = TIERING_DEFAULTS;
+    options.store = server->object_store;
+    options.upload_interval = (uint64_t)config.upload_interval;
+    options.cache_size = (size_t)config.cache_size;
+    return options;
+}
+
+static bool begin_new_epochs(struct server *server, struct error *err)
+{
+    struct request renounced = {0};
+    epoch_claims_renounce(server->broker, &renounced);
+    if (!server_await(server, &renounced, err) || server->stopping)
+        return server->stopping;
+    if (renounced.count)
+        logger_warning("this data directory has been restored or salvaged, so its tiered streams no longer delete the "
+                       "objects that they have uploaded so far; see take_stream_ownership");
+    return epoch_marker_remove(&server->disk.disk, err);
+}
+
+static bool prepare(struct server *server, struct error *err)
+{
+    if (disk_has(&server->disk.disk, EPOCH_MARKER) && !begin_new_epochs(server, err))
+        return false;
+    if (!server->trial_of && !server->stopping)
+        tiering_controller_start(server->broker);
+    return true;
+}
+
+static void list_ports(struct server *server, struct ring *ports)
+{
+}
+
+const struct service tiering_service = {.prepare = prepare, .list_ports = list_ports};
