@@ -96,6 +96,9 @@ void run_restore_stream(struct invocation *run)
         print_rows(run, choices);
         fail(run, EX_DATAERR, "%s, with --id", text_at(answer.body, "reason"));
     }
+    /* The usual message, that the stream does not exist, would not say where it was looked for. */
+    if (text_is(answer.body, "error", "not_found"))
+        fail(run, EX_DATAERR, "%s", text_at(answer.body, "reason"));
     check_answer(run, answer);
     bool takes_ownership = option_text(run, "take-ownership");
     if (takes_ownership)
