@@ -79,6 +79,11 @@ add_test(NAME mounts
       ${CMAKE_CURRENT_SOURCE_DIR}/features/container.py)
 set_tests_properties(mounts PROPERTIES SKIP_RETURN_CODE 77)
 set_tests_properties(features mounts PROPERTIES ENVIRONMENT LEVERET=$<TARGET_FILE:leveret> TIMEOUT 1320)
+# These run apart from the other features, so that they share one SeaweedFS. Without LEVERET_WEED, pytest finds none.
+add_test(NAME tiering-s3
+  COMMAND /usr/bin/python3 -B -m pytest -q -p no:cacheprovider -k s3 ${CMAKE_CURRENT_SOURCE_DIR}/features/test_tiering.py)
+set_tests_properties(tiering-s3 PROPERTIES ENVIRONMENT LEVERET=$<TARGET_FILE:leveret> SKIP_RETURN_CODE 5 TIMEOUT 600)
+set_tests_properties(features PROPERTIES ENVIRONMENT_MODIFICATION LEVERET_WEED=unset:)
 # It is the longest and waits much, so it starts first and the others run beside it.
 set_tests_properties(features PROPERTIES COST 100)
 # Criterion only warns of what goes wrong after a test's body: in its tear-down, or in the leak check at exit.
