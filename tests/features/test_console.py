@@ -109,6 +109,25 @@ def test_a_stream_shows_its_groups_warns_of_retention_and_seeks(broker, page):
     page.await_text("up to date")
 
 
+def test_a_tiered_stream_shows_both_tiers_on_its_timeline(start, browser, tmp_path):
+    site = start(f"object_store.url = file://{tmp_path}/store", "object_store.upload_interval = 1")
+    browser.visit(site)
+    browser.go("queues")
+    browser.act("Add queue", name="s", vhost="/", type="stream", arguments={
+        "x-local-retention-bytes": "3000", "x-local-retention-age": "1h", "x-stream-max-segment-size-bytes": "1000"})
+    site.publish("s", " ".join(["x" * 1000] * 8))
+    eventually(lambda: site.queue("s")["local_first_offset"] == 6 and not site.queue("s")["upload_lag"])
+    (tmp_path / "store").rename(tmp_path / "away")
+    site.publish("s", "a b")
+    browser.go("queues/%2F/s")
+    browser.await_text("2 messages to upload", ".timeline")
+    assert "Object store\n0 to 7" in browser.text(".timeline") and "Local disk\n6 to 9" in browser.text(".timeline")
+    places = [bar.get_attribute("style") for bar in browser.all(".tier span")]
+    assert places == ["left: 0%; right: 20%;", "left: 60%; right: 0%;"]
+    (tmp_path / "away").rename(tmp_path / "store")
+    browser.await_text("all uploaded", ".timeline")
+
+
 def test_an_exchange_is_bound_drawn_and_tried(broker, page):
     for name in "eu", "us":
         broker.declare(name, "classic")

@@ -97,6 +97,14 @@ export interface Stream extends Queue {
   oldest_message_age_seconds: number
   message_bytes_retained: number
   segment_size?: number
+  tiered: boolean
+  local_bytes: number
+  local_first_offset: number
+  remote_bytes: number
+  remote_next_offset: number
+  remote_inherited_epochs: number
+  upload_lag: number
+  upload_lag_seconds: number
 }
 
 export interface Member {

@@ -7,6 +7,7 @@ import { Action } from "../parts/dialog"
 import { Field, type Values } from "../parts/form"
 import { Alert, Await, Card, ConnectionLink, Empty, Figures, Name, NEAR_LIMIT, toneOf } from "../parts/layout"
 import { type Column, PagedRows, usePages } from "../parts/table"
+import { hasTiers, InheritedObjects, percentOf, Tiers } from "../parts/tiers"
 import { useApi } from "../state"
 import type { Group, NativeConsumer, Setting, Stream } from "../types"
 
@@ -44,8 +45,6 @@ function GroupActions({ stream, group }: GroupProps): VNode {
 }
 
 function Position({ stream, group }: GroupProps): VNode {
-  const { first_offset: first, next_offset: next } = stream
-  const share = Math.min(Math.max(((group.offset ?? next) - first) / Math.max(next - first, 1), 0), 1)
   const at = group.offset === null ? "no offset yet" : `at ${count(group.offset)}`
   return (
     <li>
@@ -56,7 +55,7 @@ function Position({ stream, group }: GroupProps): VNode {
         </small>
       </span>
       <div class={`track ${toneOf(group.limit_percent)}`}>
-        <span style={{ left: `${100 * share}%` }} />
+        <span style={{ left: `${percentOf(stream, group.offset ?? stream.next_offset)}%` }} />
       </div>
       <span>
         {group.lag ? `${count(group.lag)} behind` : "up to date"}
@@ -113,6 +112,7 @@ function Timeline({ stream, groups }: { stream: Stream; groups: Group[] }): VNod
             </span>
           </small>
         </li>
+        {hasTiers(stream) && <Tiers stream={stream} />}
         {shown.map((group) => (
           <Position key={group.name} stream={stream} group={group} />
         ))}
@@ -137,8 +137,9 @@ function explainRetention(stream: Stream, settings: Setting[]): string | undefin
   const isTooOld = stream.oldest_message_age_seconds > Number(number) * (UNIT_SECONDS[unit] ?? NaN)
   const isTooLarge = stream.message_bytes_retained > Number(valueOf("max-length-bytes"))
   if (stream.stale || !(isTooOld || isTooLarge)) return undefined
-  const start = `It is over its ${isTooLarge ? "max-length-bytes" : "max-age"}, but retention removes only whole segments`
-  if (stream.message_bytes_retained < (stream.segment_size ?? 0))
+  const pieces = stream.remote_bytes ? "objects and segments" : "segments"
+  const start = `It is over its ${isTooLarge ? "max-length-bytes" : "max-age"}, but retention removes only whole ${pieces}`
+  if (!stream.remote_bytes && stream.message_bytes_retained < (stream.segment_size ?? 0))
     return `${start}, and never the newest. It holds less than one segment, which closes at ${bytes(stream.segment_size)}.`
   if (isTooLarge) return `${start}, and never the one with the newest message.`
   const hold = valueOf("retention-hold") === true ? ", and every group has acknowledged it (retention-hold)" : ""
@@ -148,7 +149,7 @@ function explainRetention(stream: Stream, settings: Setting[]): string | undefin
 function Groups({ stream }: { stream: Stream }): VNode {
   const groups = useApi<Group[]>(groupsOf(stream))
   return (
-    <Card title="Groups">
+    <Card title={hasTiers(stream) ? "Tiers and groups" : "Groups"}>
       <Await of={groups}>{(rows) => <Timeline stream={stream} groups={rows} />}</Await>
     </Card>
   )
@@ -173,6 +174,7 @@ export function StreamParts({ stream, settings }: { stream: Stream; settings: Se
         }}
       />
       {retention && <Alert tone="plain">{retention}</Alert>}
+      {stream.remote_inherited_epochs > 0 && <InheritedObjects />}
       {!stream.stale && <Groups stream={stream} />}
       <Charts rates={stream.message_stats} lengths={stream} title="Length" isStream />
       {natives.data?.length ? (
