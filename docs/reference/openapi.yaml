@@ -1614,6 +1614,41 @@ paths:
       responses:
         '200': {$ref: '#/components/responses/Object'}
         default: {$ref: '#/components/responses/Error'}
+  /object-store/check:
+    post:
+      summary: Tries a write, a read, a listing and a deletion in this node's object store
+      x-audience: administrator
+      responses:
+        '200': {$ref: '#/components/responses/Object'}
+        default: {$ref: '#/components/responses/Error'}
+  /object-store/streams:
+    get:
+      summary: Lists the streams that can be restored from the object store
+      x-audience: administrator
+      responses:
+        '200': {$ref: '#/components/responses/ObjectList'}
+        default: {$ref: '#/components/responses/Error'}
+  /object-store/streams/{vhost}/{queue}/restore:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/queue'}
+    post:
+      summary: Restores a stream from the object store
+      x-audience: administrator
+      requestBody: {content: {application/json: {schema: {type: object, description: 'id, if the store has several streams of that name'}}}}
+      responses:
+        '200': {$ref: '#/components/responses/Object'}
+        default: {$ref: '#/components/responses/Error'}
+  /object-store/streams/{vhost}/{queue}/take-ownership:
+    parameters:
+      - {$ref: '#/components/parameters/vhost'}
+      - {$ref: '#/components/parameters/queue'}
+    post:
+      summary: Lets a restored stream delete the objects that it has inherited
+      x-audience: administrator
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
   /damage:
     delete:
       summary: Acknowledges those losses
@@ -1642,6 +1677,13 @@ paths:
     get:
       summary: Fails while this node has losses that nobody has acknowledged
       x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/Object'}
+        default: {$ref: '#/components/responses/Error'}
+  /health/checks/object-store:
+    get:
+      summary: Fails while this node's object store is failing, or its uploads are late
+      x-audience: monitoring
       responses:
         '200': {$ref: '#/components/responses/Object'}
         default: {$ref: '#/components/responses/Error'}
@@ -2247,6 +2289,14 @@ components:
         oldest_message_timestamp: {type: integer}
         oldest_message_age_seconds: {type: integer}
         segment_size: {type: integer}
+        tiered: {type: boolean, description: 'Whether an argument or a policy tiers the stream'}
+        local_bytes: {type: integer, description: 'The bytes on the disk of the leader'}
+        local_first_offset: {type: integer, description: 'The first offset on local disks. Earlier ones are read from the object store'}
+        remote_bytes: {type: integer, description: 'The bytes in the object store'}
+        remote_next_offset: {type: integer, description: 'The offset after the last uploaded one, or 0 if the store has none'}
+        remote_inherited_epochs: {type: integer, description: 'Above 0 while a restored stream may not delete the objects that it inherited'}
+        upload_lag: {type: integer, description: 'The committed messages that a restore would lack'}
+        upload_lag_seconds: {type: integer, description: 'How long the oldest message that is not uploaded has waited'}
         messages: {type: integer}
         messages_ready: {type: integer}
         messages_unacknowledged: {type: integer}

@@ -54,6 +54,24 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: 'A replica of {{ $labels.queue }} is {{ $value }} entries behind'
+      - alert: LeveretUploadsLate
+        # This is five times the default of object_store.upload_interval.
+        expr: rabbitmq_queue_upload_lag_seconds > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'Uploads of {{ $labels.queue }} are {{ $value }} seconds late, so it grows on the local disks'
+      - alert: LeveretObjectStoreFailing
+        expr: leveret_object_store_retrying > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The object store of {{ $labels.instance }} is failing; see leveretctl check_object_store'
+      - alert: LeveretObjectDamaged
+        expr: increase(leveret_object_store_damaged_reads_total[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: 'A reader on {{ $labels.instance }} has met a missing or corrupt object; the log names it'
       - alert: LeveretSlowSyncs
         expr: histogram_quantile(0.99, rate(leveret_disk_sync_seconds_bucket[5m])) > 0.1
         for: 10m

@@ -30,7 +30,8 @@ def test_sums_over_the_nodes_count_each_thing_once_and_a_dead_node_shows(cluster
         node.start()
 
 
-def test_our_dashboard_and_alerts_name_only_metrics_that_exist(broker):
+def test_our_dashboard_and_alerts_name_only_metrics_that_exist(start, tmp_path):
+    broker = start(f"object_store.url = file://{tmp_path}/store")
     broker.declare("s", "stream")
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with opener.open(f"http://{HOST}:{broker.node.metrics_port}/metrics/per-object") as page:
