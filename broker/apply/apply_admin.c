@@ -1,6 +1,7 @@
 /* What the commands of admin.h do. */
 #include "broker/apply/apply.h"
 #include "broker/auth/client.h"
+#include "broker/model/epoch_claim.h"
 #include "broker/model/name.h"
 #include "broker/model/parameter.h"
 #include "broker/model/policy_update.h"
@@ -190,5 +191,6 @@ bool apply_parameter(struct broker *broker, struct vhost *vhost, const struct co
     table_update(&parameter->notes, command->parameter.notes);
     if (moves_gates)
         stream_gate_update_all(broker);
+    epoch_claim_notify_stream(broker, parameter);
     return true;
 }

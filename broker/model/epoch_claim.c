@@ -29,6 +29,16 @@ bool epoch_claim_find(const struct broker *broker, struct tier_epoch epoch, stru
     return parameter && epoch_claim_read(parameter, claim);
 }
 
+void epoch_claim_notify_stream(const struct broker *broker, const struct parameter *parameter)
+{
+    struct epoch_claim claim;
+    if (!epoch_claim_read(parameter, &claim))
+        return;
+    const struct declared_queue *stream = declared_queue_by_id(broker, claim.queue_id);
+    if (stream && stream->local)
+        stream->local->ops->reconfigure(stream->local);
+}
+
 void epoch_claims_drop(struct broker *broker, uint64_t queue_id)
 {
     struct epoch_claim claim;

@@ -24,6 +24,8 @@ void epoch_claim_encode(const struct epoch_claim *claim, struct buffer *value);
 /* Returns false for any other parameter. */
 bool epoch_claim_read(const struct parameter *parameter, struct epoch_claim *claim);
 bool epoch_claim_find(const struct broker *broker, struct tier_epoch epoch, struct epoch_claim *claim);
+/* Wakes the claim's stream, which may now have work in the store. Does nothing for any other parameter. */
+void epoch_claim_notify_stream(const struct broker *broker, const struct parameter *parameter);
 /* Only while applying a command that costs a stream its log, or a part of it. Its objects may then be the only copy of
  * their messages, so they are left for restore_stream. */
 void epoch_claims_drop(struct broker *broker, uint64_t queue_id);
