@@ -24,6 +24,7 @@ only_directory = pytest.mark.parametrize("store", ["directory"], indirect=True)
 both_stores = pytest.mark.parametrize("store", ["directory", *S3], indirect=True)
 
 LOCAL_LIMIT = 3000  # It leaves two messages, as each one fills a segment.
+FOUR_MESSAGES = 5800  # Bytes, with room for the records that uploads add between them.
 STORED = "object-store/streams"
 
 
@@ -265,7 +266,7 @@ def test_retention_covers_both_tiers_and_deletion_empties_the_store(new_site, st
     eventually(lambda: not data_objects(store, end=4) and site.queue("s")["oldest_message_age_seconds"] >= 2)
     replay(site, range(4, 12))
 
-    limit = {"max-length-bytes": 5000}
+    limit = {"max-length-bytes": FOUR_MESSAGES}
     report, = site.api("PUT", "policies/%2F/p?dry_run=true", policy(limit))["streams"]
     assert (report["messages"], report["groups"]) == (4, [{"name": "g", "unread": 4}])
     assert site.queue("s")["first_offset"] == 4 and data_objects(store, end=8)
@@ -382,7 +383,7 @@ def trim_and_await_deletion(site, store, first):
         publish(site, end - 4, end)
         await_tiered(site, end)
     own = set(data_objects(store, first, first + 4))
-    set_policy(site, {"max-length-bytes": 5000})
+    set_policy(site, {"max-length-bytes": FOUR_MESSAGES})
     await_row(site, first_offset=first + 4)
     eventually(lambda: not own & store.names())
 
