@@ -43,6 +43,7 @@ static void drop_run(struct log_reader *reader)
 
 void log_reader_hold(struct log_reader *reader, struct block *block, struct bytes run, struct entry_target floor)
 {
+    reader->truncations = reader->log->truncations;
     struct store *store = reader->log->store;
     while (store->reader_size > READER_BUDGET)
         drop_run(LIST_FIRST(&store->readers, struct log_reader, in_store));
@@ -158,6 +159,12 @@ static const struct entry *find_in_tail(const struct log *log, struct entry_targ
 
 bool log_read_held(struct log_reader *reader, struct entry_target target, struct entry *entry)
 {
+    /* The run may have entries that never committed, and whose offsets other messages have now. */
+    if (reader->truncations != reader->log->truncations) {
+        drop_run(reader);
+        reader->position = 0;
+        reader->truncations = reader->log->truncations;
+    }
     if (target.key != reader->floor.key || target.value < reader->floor.value) {
         reader->position = 0;
         return false;
@@ -194,11 +201,6 @@ enum log_read log_read(struct log_reader *reader, struct entry_target target, st
     assert(target.value < UINT64_MAX);
     if (reader->job || reader->fault)
         return reader->job ? LOG_READ_WAIT : LOG_READ_DAMAGED;
-    if (reader->truncations != reader->log->truncations) {
-        drop_run(reader);
-        reader->position = 0;
-        reader->truncations = reader->log->truncations;
-    }
     if (log_read_held(reader, target, entry))
         return LOG_READ_FOUND;
     drop_run(reader);
