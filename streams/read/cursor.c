@@ -68,7 +68,7 @@ static enum log_read read_entry(struct cursor *cursor, struct entry *entry)
 {
     if (is_remote(cursor->stream, cursor->target))
         return remote_read(&cursor->remote, cursor->stream->tier, &cursor->log, cursor->target, entry);
-    if (cursor->remote.outage)
+    if (cursor->remote.seek)
         remote_reader_close(&cursor->remote);
     return log_read(&cursor->log, cursor->target, entry);
 }

@@ -19,6 +19,7 @@ struct cache_slot {
     struct manifest_item item;
     struct indexed_block expected; /* Zeroed for a head. */
     struct error *fault;
+    struct missing_object missing; /* Zeroed unless the fault is that the store lacks the object. */
 };
 
 static struct loop *loop_of(const struct object_cache *cache)
@@ -55,9 +56,12 @@ static void evict(struct cache_slot *slot)
 static void expire(struct timer *timer)
 {
     struct object_cache *cache = CONTAINER_OF(timer, struct object_cache, expiry);
-    HASH_EACH (slot, &cache->slots, struct cache_slot, by_key)
+    HASH_EACH (slot, &cache->slots, struct cache_slot, by_key) {
         if (list_empty(&slot->waiters) && (slot->fault || loop_of(cache)->now - slot->used_at >= CACHE_EXPIRY))
             evict(slot);
+        else if (slot->fault)
+            list_move_all(&loop_of(cache)->soon, &slot->waiters);
+    }
     if (cache->slots.count)
         timer_set(loop_of(cache), timer, EXPIRY_INTERVAL);
 }
@@ -67,7 +71,8 @@ static void touch(struct cache_slot *slot)
     struct object_cache *cache = slot->cache;
     slot->used_at = loop_of(cache)->now;
     list_remove(&slot->in_order);
-    list_add(slot->request ? &cache->loading : slot->is_read ? &cache->read : &cache->unread, &slot->in_order);
+    if (!slot->request && !slot->missing.checked_at)
+        list_add(slot->is_read ? &cache->read : &cache->unread, &slot->in_order);
 }
 
 /* ---- Verifying ---- */
@@ -77,8 +82,7 @@ static const char *take_page(struct cache_slot *slot, const struct object_header
     struct scanner in = scanner_of(header->body);
     manifest_items_scan(&slot->part.items, &in);
     const struct manifest_item *last = ring_last(&slot->part.items);
-    bool is_sound = !in.failed && last && last->end.offset == slot->item.end.offset &&
-                    last->end.timestamp == slot->item.end.timestamp;
+    bool is_sound = !in.failed && last && memcmp(&last->end, &slot->item.end, sizeof last->end) == 0;
     RING_EACH (item, &slot->part.items, const struct manifest_item)
         is_sound &= !item->is_page && item->epoch <= slot->item.epoch;
     return is_sound ? NULL : "its items are malformed";
@@ -113,11 +117,19 @@ static void take_result(struct cache_slot *slot)
             error_format(&request->err, ERROR_INTERNAL, "%s in the object store is corrupt: %s", request->name.text,
                          fault);
     }
+    if (request->err.code == ERROR_NOT_FOUND)
+        slot->missing.checked_at = MAX(loop_of(slot->cache)->now, 1);
     if (request->err.code) {
         request->err.code = ERROR_INTERNAL;
         slot->fault = error_copy(&request->err);
     }
     end_loading(slot);
+    /* Readers may wait at a missing object for long. It cannot be evicted meanwhile, so it must not take room. */
+    if (slot->missing.checked_at) {
+        slot->cache->size -= slot->size;
+        slot->cache->unread_size -= slot->size;
+        slot->size = 0;
+    }
     touch(slot);
 }
 
@@ -221,6 +233,8 @@ enum log_read object_cache_get(struct object_cache *cache, const struct part_add
         touch(slot);
         return wait_in(&slot->waiters, access, object_request_is_failing(slot->request) ? &slot->request->err : NULL);
     }
+    if (access->wake && slot->missing.checked_at && !missing_object_is_lost(&slot->missing, address->replica))
+        return wait_in(&slot->waiters, access, NULL);
     enum log_read result = slot->fault ? report_fault(slot, access) : LOG_READ_FOUND;
     if (access->wake && !slot->is_read) {
         slot->is_read = true;
@@ -234,7 +248,6 @@ enum log_read object_cache_get(struct object_cache *cache, const struct part_add
 void object_cache_init(struct object_cache *cache, struct object_store *store, size_t budget)
 {
     *cache = (struct object_cache){.store = store, .budget = budget, .expiry.fire = expire};
-    list_init(&cache->loading);
     list_init(&cache->unread);
     list_init(&cache->read);
     list_init(&cache->waiting_for_room);

@@ -6,6 +6,7 @@
 
 #include "core/base/hash.h"
 #include "store/log/log_reader.h"
+#include "streams/tiering/missing_object.h"
 #include "streams/tiering/object_format.h"
 
 enum { CACHE_EXPIRY = 10000 /* Milliseconds. */ };
@@ -13,6 +14,7 @@ enum { CACHE_EXPIRY = 10000 /* Milliseconds. */ };
 /* Names the head of a manifest's item or, with `block`, a later block of that object. */
 struct part_address {
     struct object_name name;
+    const struct replica *replica; /* Whose manifest has the item. */
     const struct manifest_item *item;
     const struct indexed_block *block;
 };
@@ -37,7 +39,7 @@ struct object_cache {
     size_t unread_size; /* Of the parts that are loading, or that only a prefetch has asked for. */
     size_t loading_size;
     struct hash_table slots;
-    struct list loading, unread, read; /* Least recently used first. */
+    struct list unread, read; /* What may be evicted, least recently used first. */
     struct list waiting_for_room;
     struct timer expiry;
     struct error damage; /* The latest that was found. */

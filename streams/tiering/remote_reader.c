@@ -4,59 +4,67 @@
 
 enum { WINDOW_GROWTH = 4, WINDOW_MAX = 24 };
 
-struct located_block {
-    const struct cached_part *part;
-    /* Also set for a block that has yet to load: the offset up to which the missing part reaches, and its blocks. */
-    uint64_t end, count;
+/* A seek keeps what it has learned, because loading its next part may evict the one before. */
+struct remote_seek {
+    struct entry_target target;
+    struct manifest_item object; /* Zeroed until it is known, as is the block. */
+    struct indexed_block block;
 };
 
-static enum log_read locate_in(const struct tier *tier, const struct manifest_item *object, struct entry_target target,
-                               struct cache_access *access, struct located_block *found)
+static enum log_read locate_in_object(const struct tier *tier, struct remote_seek *seek, struct cache_access *access,
+                                      const struct cached_part **part)
 {
-    struct tiering *tiering = tier_tiering(tier);
-    struct part_address address = {tier_item_name(tier, object), object, NULL};
-    found->end = object->end.offset;
-    found->count = 1 + (object->end.position - object->first.position) / tiering->options.block_size;
-    enum log_read result = object_cache_get(&tiering->cache, &address, access, &found->part);
-    if (result != LOG_READ_FOUND)
-        return result;
-    const struct ring *blocks = &found->part->blocks;
-    size_t index = target.key == TARGET_OFFSET
-                       ? ring_search(blocks, offsetof(struct indexed_block, end_offset), target.value + 1)
-                       : ring_search(blocks, offsetof(struct indexed_block, last_timestamp), target.value);
-    address.block = ring_at(blocks, index);
-    found->end = address.block->end_offset;
-    found->count = 1;
-    return index == 0 ? LOG_READ_FOUND : object_cache_get(&tiering->cache, &address, access, &found->part);
+    struct object_cache *cache = &tier_tiering(tier)->cache;
+    struct part_address address = tier_item_address(tier, &seek->object);
+    if (!seek->block.size) {
+        enum log_read result = object_cache_get(cache, &address, access, part);
+        if (result != LOG_READ_FOUND)
+            return result;
+        const struct ring *blocks = &(*part)->blocks;
+        size_t index = seek->target.key == TARGET_OFFSET
+                           ? ring_search(blocks, offsetof(struct indexed_block, end_offset), seek->target.value + 1)
+                           : ring_search(blocks, offsetof(struct indexed_block, last_timestamp), seek->target.value);
+        seek->block = RING_AT(blocks, struct indexed_block, index);
+        if (index == 0)
+            return LOG_READ_FOUND;
+    }
+    address.block = &seek->block;
+    return object_cache_get(cache, &address, access, part);
 }
 
 static void prefetch(const struct tier *tier, uint64_t offset, uint32_t window)
 {
     struct cache_access access = {0};
-    struct located_block found;
-    for (uint64_t count = 0; count < window && offset < tier->manifest.local_first; count += found.count) {
-        struct entry_target target = {TARGET_OFFSET, offset};
-        struct manifest_item object;
-        if (tier_find_object(tier, target, &access, &object) != LOG_READ_FOUND)
+    const struct cached_part *part;
+    for (uint64_t count = 0; count < window && offset < tier->manifest.local_first; count++) {
+        struct remote_seek seek = {.target = {TARGET_OFFSET, offset}};
+        if (tier_find_object(tier, seek.target, &access, &seek.object) != LOG_READ_FOUND)
             return;
-        locate_in(tier, &object, target, &access, &found);
-        offset = found.end;
+        locate_in_object(tier, &seek, &access, &part);
+        offset = seek.block.size ? seek.block.end_offset : seek.object.end.offset;
+        /* A head that has yet to load stands for all blocks of its object. */
+        if (!seek.block.size)
+            count += (seek.object.end.position - seek.object.first.position) / tier_tiering(tier)->options.block_size;
     }
 }
 
-static enum log_read locate(const struct tier *tier, struct entry_target target, struct cache_access *access,
-                            struct located_block *found)
+static enum log_read locate(const struct tier *tier, struct remote_seek *seek, struct cache_access *access,
+                            const struct cached_part **part)
 {
-    const struct stream *stream = tier->stream;
-    struct manifest_item object;
-    enum log_read result = tier_find_object(tier, target, access, &object);
-    if (result == LOG_READ_WAIT || result == LOG_READ_DAMAGED)
-        return result;
+    struct entry_target target = seek->target;
+    if (!seek->object.head_size) {
+        struct manifest_item object;
+        enum log_read result = tier_find_object(tier, target, access, &object);
+        if (result == LOG_READ_WAIT || result == LOG_READ_DAMAGED)
+            return result;
+        if (result == LOG_READ_FOUND)
+            seek->object = object;
+    }
     /* A page still lists the objects that retention has deleted. */
-    if (target.key == TARGET_TIME && (result == LOG_READ_END || object.end.offset <= stream->first_offset))
+    if (target.key == TARGET_TIME && seek->object.end.offset <= tier->stream->first_offset)
         return LOG_READ_END;
-    if (target.key == TARGET_TIME || (result == LOG_READ_FOUND && object.first.offset <= target.value))
-        return locate_in(tier, &object, target, access, found);
+    if (target.key == TARGET_TIME || (seek->object.head_size && seek->object.first.offset <= target.value))
+        return locate_in_object(tier, seek, access, part);
     error_format(&access->err, ERROR_INTERNAL, "damage to its log has cost the name of the object with offset %" PRIu64,
                  target.value);
     return LOG_READ_DAMAGED;
@@ -80,23 +88,30 @@ enum log_read remote_read(struct remote_reader *reader, const struct tier *tier,
     if (log_read_held(log, target, entry))
         return LOG_READ_FOUND;
     log_reader_close(log);
+    struct remote_seek seek = {.target = target};
+    if (reader->seek && reader->seek->target.key == target.key && reader->seek->target.value == target.value)
+        seek = *reader->seek;
     remote_reader_close(reader);
     struct cache_access access = {.wake = &reader->loaded};
-    struct located_block found;
-    enum log_read result = locate(tier, target, &access, &found);
-    reader->has_waited |= result == LOG_READ_WAIT;
+    const struct cached_part *part = NULL;
+    enum log_read result = locate(tier, &seek, &access, &part);
+    if (result == LOG_READ_WAIT) {
+        reader->has_waited = true;
+        reader->seek = xmalloc(sizeof seek);
+        *reader->seek = seek;
+    }
     if (result == LOG_READ_WAIT && access.err.code)
         reader->outage = error_copy(&access.err);
     if (result == LOG_READ_DAMAGED)
         log->fault = error_copy(&access.err);
     if (result != LOG_READ_FOUND)
         return result;
-    log_reader_hold(log, found.part->block, found.part->entries, target);
+    log_reader_hold(log, part->block, part->entries, target);
     adjust_window(reader, target);
     reader->has_waited = false;
-    reader->block_end = found.end;
+    reader->block_end = seek.block.end_offset;
     reader->block_read_at = reader->loop->now;
-    prefetch(tier, found.end, reader->window);
+    prefetch(tier, reader->block_end, reader->window);
     bool is_in_block = log_read_held(log, target, entry);
     assert(is_in_block);
     return LOG_READ_FOUND;
@@ -117,5 +132,7 @@ void remote_reader_close(struct remote_reader *reader)
 {
     task_cancel(&reader->loaded);
     free(reader->outage);
+    free(reader->seek);
     reader->outage = NULL;
+    reader->seek = NULL;
 }

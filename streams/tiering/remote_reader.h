@@ -6,6 +6,7 @@
 #include "store/log/log_reader.h"
 
 struct tier;
+struct remote_seek;
 
 struct remote_reader {
     struct task loaded;
@@ -14,7 +15,8 @@ struct remote_reader {
     uint64_t block_end, block_read_at; /* Of the last block that was found. */
     uint32_t window;                   /* How many blocks to prefetch. */
     bool has_waited;
-    struct error *outage; /* Why the last read has to wait, if the store is failing. */
+    struct remote_seek *seek; /* How far a read that has to wait has come. */
+    struct error *outage;     /* Why the last read has to wait, if the store is failing. */
 };
 
 void remote_reader_init(struct remote_reader *reader, struct loop *loop, struct task *wake);

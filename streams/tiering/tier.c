@@ -45,6 +45,11 @@ struct object_name tier_item_name(const struct tier *tier, const struct manifest
     return item_name(tier_epoch_at(tier, item->epoch), item);
 }
 
+struct part_address tier_item_address(const struct tier *tier, const struct manifest_item *item)
+{
+    return (struct part_address){tier_item_name(tier, item), &tier->stream->appender.replica, item, NULL};
+}
+
 struct stream_description tier_describe(const struct tier *tier)
 {
     const struct queue *queue = &tier->stream->queue;
@@ -223,7 +228,7 @@ enum log_read tier_find_object(const struct tier *tier, struct entry_target targ
     if (!item->is_page)
         return LOG_READ_FOUND;
     const struct cached_part *page;
-    struct part_address address = {tier_item_name(tier, item), item, NULL};
+    struct part_address address = tier_item_address(tier, item);
     enum log_read result = object_cache_get(&tier_tiering(tier)->cache, &address, access, &page);
     if (result == LOG_READ_FOUND)
         *object = *manifest_items_find(&page->items, target);

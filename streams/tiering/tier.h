@@ -52,6 +52,7 @@ struct buffer *tier_begin_record(struct tier *tier, enum tier_record kind);
 enum log_read tier_find_object(const struct tier *tier, struct entry_target target, struct cache_access *access,
                                struct manifest_item *object);
 struct object_name tier_item_name(const struct tier *tier, const struct manifest_item *item);
+struct part_address tier_item_address(const struct tier *tier, const struct manifest_item *item);
 struct stream_description tier_describe(const struct tier *tier);
 enum epoch_right tier_right_of(const struct tier *tier, size_t epoch);
 
