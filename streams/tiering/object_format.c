@@ -107,6 +107,13 @@ const char *block_index_parse(const struct object_header *header, struct ring *b
 
 /* ---- Checkpoints ---- */
 
+/* A restored stream counts on from these numbers, and a log cannot hold any above INT64_MAX. */
+static bool leaves_room(const struct stored_checkpoint *checkpoint)
+{
+    struct tier_point end = checkpoint->manifest.end;
+    return (checkpoint->first_offset | end.offset | end.position | end.count | end.timestamp) <= INT64_MAX / 2;
+}
+
 const char *stored_checkpoint_parse(struct bytes bytes, struct stored_checkpoint *checkpoint)
 {
     struct object_header header;
@@ -126,7 +133,6 @@ const char *stored_checkpoint_parse(struct bytes bytes, struct stored_checkpoint
         scan_short(&positions);
         scan_varint(&positions);
     }
-    bool is_sound = !in.failed && !positions.failed && checkpoint->manifest.epochs.count > 0 &&
-                    checkpoint->first_offset <= INT64_MAX;
+    bool is_sound = !in.failed && !positions.failed && checkpoint->manifest.epochs.count > 0 && leaves_room(checkpoint);
     return is_sound ? NULL : "its manifest is malformed";
 }

@@ -124,7 +124,7 @@ static struct tier_point next_start(const struct tier_leader *leader)
 {
     const struct tier *tier = leader->tier;
     struct tier_point next = leader->uploader.next;
-    if (next.offset < tier->manifest.end.offset)
+    if (next.offset <= tier->manifest.end.offset)
         next = tier->manifest.end;
     next.offset = MAX(next.offset, tier->stream->first_offset);
     return next;
