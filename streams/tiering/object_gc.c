@@ -115,6 +115,13 @@ static bool begin_pass(struct tier_leader *leader)
     return true;
 }
 
+/* A page is uploaded long after its first object, so its orphans may still appear from this offset on. */
+static uint64_t paged_end(const struct manifest *manifest)
+{
+    size_t index = manifest_first_object(manifest);
+    return index ? RING_AT(&manifest->items, struct manifest_item, index - 1).end.offset : manifest->start.offset;
+}
+
 static void begin_next_phase(struct tier_leader *leader)
 {
     struct object_gc *gc = &leader->gc;
@@ -122,7 +129,7 @@ static void begin_next_phase(struct tier_leader *leader)
     gc->next_epoch = 0;
     if (gc->phase == GC_RETENTION && now >= gc->sweep_at) {
         gc->phase = GC_ORPHANS;
-        gc->next_swept_end = leader->checkpoints.written.end;
+        gc->next_swept_end = MIN(leader->checkpoints.written.end, paged_end(&leader->tier->manifest));
         gc->sweep_at = now + tier_tiering(leader->tier)->options.orphan_age / SWEEPS_PER_ORPHAN_AGE;
     } else if (gc->phase == GC_ORPHANS) {
         gc->phase = GC_CATALOG;
