@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "broker/nodes/tiering_controller.h"
 #include "core/base/logger.h"
 #include "store/internal.h"
 #include "support/campaign.h"
@@ -52,6 +53,7 @@ void host_start(struct host *host)
     struct node *node = &host->node;
     struct error err;
     set_clock(host);
+    node_open_object_store(node);
     node->store = store_open(&node->loop, &node->disk->disk, node->limits, &err);
     node->broker =
         node->store ? broker_open(&node->loop, node->store, &node->options, call_begin(&host->ready), &err) : NULL;
@@ -127,6 +129,9 @@ static uint64_t take_turn(struct host *host)
         node_login(node, &node->guest, "guest", "guest");
     if (host->ready.done && !host->bridges.broker && !node->broker->host.stopping)
         bridges_open(&host->bridges, node->broker, &host->bridge_host);
+    const struct tiering *tiering = node->broker->host.tiering;
+    if (host->ready.done && tiering && !tiering->is_active && !node->broker->host.stopping)
+        tiering_controller_start(node->broker);
     if (world->observe)
         world->observe(world, host);
     uint64_t idle = busy ? 0 : loop_idle_time(&node->loop);

@@ -1,5 +1,6 @@
 #include "support/node.h"
 
+#include "broker/nodes/tiering_controller.h"
 #include "core/base/logger.h"
 #include "store/internal.h"
 #include "support/entropy.h"
@@ -99,6 +100,8 @@ static void close_node(struct node *node)
         broker_close(node->broker);
     if (node->store)
         store_close(node->store);
+    object_store_close(node->options.tiering.store);
+    node->options.tiering.store = NULL;
     node->broker = NULL;
     node->store = NULL;
     loop_run(&node->loop);
@@ -106,9 +109,16 @@ static void close_node(struct node *node)
     cr_assert(node->disk->open_files == 0, "a file has been left open");
 }
 
+void node_open_object_store(struct node *node)
+{
+    if (node->bucket)
+        node->options.tiering.store = sim_object_store_open(node->bucket, &node->loop, node->bucket_user);
+}
+
 bool node_try_open(struct node *node, struct error *err)
 {
     struct call ready;
+    node_open_object_store(node);
     node->store = store_open(&node->loop, &node->disk->disk, node->limits, err);
     node->broker = node->store ? broker_open(&node->loop, node->store, &node->options, call_begin(&ready), err) : NULL;
     if (!node->broker) {
@@ -116,6 +126,7 @@ bool node_try_open(struct node *node, struct error *err)
         return false;
     }
     node_await(node, &ready);
+    tiering_controller_start(node->broker);
     return true;
 }
 
@@ -151,6 +162,7 @@ void node_stop(struct node *node)
 void node_crash(struct node *node, enum sim_crash kind)
 {
     struct sim_disk *left = sim_disk_crash(node->disk, kind);
+    sim_object_store_sever(node->options.tiering.store);
     if (node->broker)
         node_stop(node);
     sim_disk_destroy(node->disk);

@@ -11,6 +11,7 @@
 #include "broker/routing/route.h"
 #include "support/literals.h"
 #include "support/sim_disk.h"
+#include "support/sim_object_store.h"
 
 /* Longer than the store waits to try a write again, or to tidy a quiet log. */
 enum { QUIET_TIME = 2500 };
@@ -19,7 +20,9 @@ struct node {
     /* These take effect at the next start. */
     struct store_limits limits;
     struct broker_options options;
-    uint64_t segment_size; /* Of classic and quorum queues, in place of the engine's own. */
+    uint64_t segment_size;     /* Of classic and quorum queues, in place of the engine's own. */
+    struct sim_bucket *bucket; /* NULL for a node without an object store. `options.tiering` has the sizes. */
+    unsigned bucket_user;
 
     struct sim_disk *disk;
     struct loop loop;
@@ -43,6 +46,8 @@ uint64_t take_confirm_run(struct confirm_tracker *tracker, uint64_t *last, bool 
 void node_init(struct node *node, uint64_t seed);
 void node_free(struct node *node);
 
+/* For those who open the broker themselves. Stopping the node closes the store. */
+void node_open_object_store(struct node *node);
 /* Logs nobody in. */
 bool node_try_open(struct node *node, struct error *err);
 bool node_try_start(struct node *node, struct error *err);

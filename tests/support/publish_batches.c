@@ -44,8 +44,13 @@ static void note_answered(struct task *task)
 
 void batches_ask(struct query *query, struct queue *stream, enum query_kind kind, const char *name)
 {
+    batches_ask_with(query, stream, kind, bytes_of(name));
+}
+
+void batches_ask_with(struct query *query, struct queue *stream, enum query_kind kind, struct bytes question)
+{
     *query = (struct query){.request.done.run = note_answered, .kind = kind};
-    buffer_add(&query->question, bytes_of(name));
+    buffer_add(&query->question, question);
     queue_ask(stream, query);
 }
 

@@ -12,6 +12,7 @@ void batches_publish(struct test_sender *sender, struct queue *stream, const cha
                      uint32_t size);
 void batches_store_offset(struct queue *stream, const char *name, uint64_t offset);
 void batches_ask(struct query *query, struct queue *stream, enum query_kind kind, const char *name);
+void batches_ask_with(struct query *query, struct queue *stream, enum query_kind kind, struct bytes question);
 bool batches_is_answered(const struct query *query);
 /* Resets the query. May be NOT_TRACKED. */
 int64_t batches_take_answer(struct query *query);
