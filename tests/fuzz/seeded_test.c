@@ -78,6 +78,7 @@ SEEDED(http, 200)
 SEEDED(definitions, 100)
 SEEDED(bridge, 150)
 SEEDED(s3, 20000)
+SEEDED(objects, 200)
 
 /* Found by libFuzzer: the size of a batch was allocated before it was compared with that of the file. */
 Test(found, a_batch_that_claims_to_be_larger_than_the_journal)

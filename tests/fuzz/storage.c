@@ -12,13 +12,13 @@ enum { PIECE_SIZE = 512, POSITION_MAX = 2 * 1024 * 1024 };
 #define SEGMENTS "segments/*"
 #define JOURNALS "journal*"
 
-static bool is_unchecked;
+bool fuzz_skips_checksums;
 
 uint32_t __real_bytes_crc32(uint32_t crc, struct bytes bytes);
 
 uint32_t __wrap_bytes_crc32(uint32_t crc, struct bytes bytes)
 {
-    return is_unchecked ? 0 : __real_bytes_crc32(crc, bytes);
+    return fuzz_skips_checksums ? 0 : __real_bytes_crc32(crc, bytes);
 }
 
 /* It has segments, snapshots, and entries that are only in the journal. */
@@ -48,10 +48,10 @@ static struct sim_disk *make_disk(void)
 static struct sim_disk *model_disk(void)
 {
     static struct sim_disk *models[2];
-    if (!models[is_unchecked])
-        models[is_unchecked] = make_disk();
-    models[is_unchecked]->random.state = 1;
-    return models[is_unchecked];
+    if (!models[fuzz_skips_checksums])
+        models[fuzz_skips_checksums] = make_disk();
+    models[fuzz_skips_checksums]->random.state = 1;
+    return models[fuzz_skips_checksums];
 }
 
 static void damage(struct sim_disk *disk, const char *pattern, struct step step)
@@ -83,7 +83,7 @@ static void start_and_read(void *context)
         cr_assert(err.text[0], "a refusal to start has no reason");
     } else {
         conversation_open(&conversation, node);
-        conversation.trusts_node = !is_unchecked;
+        conversation.trusts_node = !fuzz_skips_checksums;
         conversation_play(&conversation, buffer_bytes(&reading));
         conversation_close(&conversation);
         node_stop(node);
@@ -92,7 +92,7 @@ static void start_and_read(void *context)
 
 static void run(const char *pattern, struct bytes script)
 {
-    is_unchecked = script.size && script.data[0] % 2;
+    fuzz_skips_checksums = script.size && script.data[0] % 2;
     struct sim_disk *disk = sim_disk_crash(model_disk(), SIM_KILL);
     struct step step;
     for (struct scanner in = scanner_of(script); script_next(&in, &step);)
@@ -101,7 +101,7 @@ static void run(const char *pattern, struct bytes script)
     node_init(&node, 2);
     sim_disk_destroy(node.disk);
     node.disk = disk;
-    if (!is_unchecked)
+    if (!fuzz_skips_checksums)
         start_and_read(&node);
     else if (fatal_trap_run(start_and_read, &node))
         fatal_trap_abandon(&node);
@@ -119,7 +119,7 @@ static void seed_file(const struct sim_file *file, size_t rank)
         if (size == 0)
             continue;
         struct buffer script = {0};
-        script_add(&script, is_unchecked, pack("14r", (int)rank, (int)position, (struct bytes){piece, size}));
+        script_add(&script, fuzz_skips_checksums, pack("14r", (int)rank, (int)position, (struct bytes){piece, size}));
         fuzz_seed(&script);
     }
 }
@@ -127,7 +127,7 @@ static void seed_file(const struct sim_file *file, size_t rank)
 static void add_seeds(const char *pattern)
 {
     for (int unchecked = 0; unchecked < 2; unchecked++) {
-        is_unchecked = unchecked;
+        fuzz_skips_checksums = unchecked;
         const struct sim_disk *disk = model_disk();
         for (size_t rank = 0; rank < sim_disk_count(disk, pattern); rank++)
             seed_file(sim_disk_file(disk, sim_disk_find(disk, pattern, rank).text), rank);
