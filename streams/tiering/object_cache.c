@@ -154,14 +154,23 @@ static size_t cost_of(const struct part_address *address)
     return size + sizeof(struct cache_slot) + sizeof(struct object_request);
 }
 
+static void evict_for(struct object_cache *cache, struct list *slots, size_t size)
+{
+    LIST_EACH (slot, slots, struct cache_slot, in_order) {
+        if (cache->size + size <= cache->budget)
+            return;
+        evict(slot);
+    }
+}
+
 /* A quarter of the budget is kept for demand. A part that is larger than the budget is loaded alone. */
 static bool make_room(struct object_cache *cache, size_t size, bool is_prefetch)
 {
     if (is_prefetch ? cache->unread_size + size > cache->budget / 4 * 3
                     : cache->loading_size && cache->loading_size + size > cache->budget / 8 * 7)
         return false;
-    while (cache->size + size > cache->budget && !(list_empty(&cache->read) && list_empty(&cache->unread)))
-        evict(LIST_FIRST(list_empty(&cache->read) ? &cache->unread : &cache->read, struct cache_slot, in_order));
+    evict_for(cache, &cache->read, size);
+    evict_for(cache, &cache->unread, size);
     return true;
 }
 
@@ -171,7 +180,7 @@ static struct cache_slot *load(struct object_cache *cache, const struct part_add
 {
     /* The address may point into a part that is about to be evicted, so it is copied first. */
     struct cache_slot draft = {
-        .part = {RING_OF(struct manifest_item), RING_OF(struct indexed_block)},
+        .part = {.items = RING_OF(struct manifest_item), .blocks = RING_OF(struct indexed_block)},
         .cache = cache,
         .size = cost_of(address),
         .attempted.run = on_attempted,

@@ -134,7 +134,7 @@ static void begin_draft(struct task *task)
 {
     struct uploader *uploader = CONTAINER_OF(task, struct uploader, admitted);
     struct tier_point start = next_start(leader_of(uploader));
-    uploader->draft = (struct upload){.item = {start, start}, .put = object_put(NO_OBJECT_NAME)};
+    uploader->draft = (struct upload){.item = {.first = start, .end = start}, .put = object_put(NO_OBJECT_NAME)};
     uploader->pinned_size = 0;
     job_wake(&uploader->job);
 }
