@@ -79,19 +79,28 @@ Test(tiering_recovery, a_member_that_is_cut_off_does_not_take_retention_for_dama
 Test(tiering_recovery, a_reader_forgets_what_a_deposed_leader_never_committed)
 {
     start_and_upload(NO_TABLE);
+    publish(&hosts[0], 3);
+    /* This message shares its segment with the first ones that do not commit. */
+    cr_assert_eq(stream_local_first(tiered_member(&hosts[0])), COUNT + 3);
+    tiered_publish(cluster, &hosts[0], 1, SIZE);
+    TIERED_AWAIT(cluster, tiered_is_answered(cluster));
     world_isolate(&cluster->world, 0, true);
     for (unsigned i = 0; i < COUNT; i++) {
         tiered_publish(cluster, &hosts[0], 1, SIZE);
         world_run(&cluster->world, 1);
     }
+    world_run(&cluster->world, QUIET_TIME);
     /* It reads one chunk, and then holds the rest of that segment. */
-    tiered_seek(cluster, &hosts[0], READER_CHUNKS, FROM_OFFSET(COUNT - 1));
+    tiered_seek(cluster, &hosts[0], READER_CHUNKS, FROM_OFFSET(COUNT + 3));
+    world_run(&cluster->world, 10);
+    cr_assert_gt(cluster->readers[0][READER_CHUNKS].chunks.cursor.log.run.size, 2 * SIZE);
     tiered_publish(cluster, &hosts[1], COUNT, SIZE);
     world_run(&cluster->world, 15000);
     world_heal(&cluster->world);
     TIERED_AWAIT(cluster, tiered_is_whole(cluster) && tiered_is_uploaded(cluster));
-    cr_assert_gt(stream_local_first(tiered_member(&hosts[0])), COUNT);
-    TIERED_AWAIT(cluster, (tiered_read(cluster, &hosts[0], 1), cluster->readers[0][READER_CHUNKS].next == 3 * COUNT));
+    cr_assert_gt(stream_local_first(tiered_member(&hosts[0])), COUNT + 4);
+    TIERED_AWAIT(cluster,
+                 (tiered_read(cluster, &hosts[0], 1), cluster->readers[0][READER_CHUNKS].next == 3 * COUNT + 4));
     tiered_check_messages(cluster);
 }
 
