@@ -36,7 +36,7 @@ enum query_kind {
     QUERY_TRACKING,
     QUERY_TRACK,
     QUERY_RESTORE, /* A checkpoint, as in the object store; nothing. */
-    QUERY_EPOCHS,  /* Nothing; the epochs of the stream's manifest. */
+    QUERY_EPOCHS,  /* Nothing; varint end of the stream's uploads | the epochs of its manifest. */
 };
 
 enum { PEEK_SIZE_MAX = 16 * 1024 * 1024, PAUSED_LISTED_MAX = 1000 };

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "broker/broker.h"
+#include "broker/model/epoch_claim.h"
 #include "broker/ops/standalone.h"
 #include "broker/topology/topology.h"
 #include "core/base/logger.h"
@@ -140,9 +141,13 @@ static void keep_real_losses(const struct data_check_context *context)
 static bool may_forget_objects(const struct data_check_context *context)
 {
     bool has_damaged_stream = false;
-    HASH_EACH (queue, broker_table(context->broker, TABLE_QUEUES), struct declared_queue, by_id)
-        has_damaged_stream |= queue->identity.spec.type == QUEUE_STREAM && queue->local && queue->local->replica &&
-                              !is_shared(queue) && log_needs_repair(queue->local->replica->log);
+    struct epoch_claim claim;
+    HASH_EACH (parameter, broker_table(context->broker, TABLE_PARAMETERS), struct parameter, by_names) {
+        const struct declared_queue *queue =
+            epoch_claim_read(parameter, &claim) ? declared_queue_by_id(context->broker, claim.queue_id) : NULL;
+        has_damaged_stream |= queue && queue->local && queue->local->replica && !is_shared(queue) &&
+                              log_needs_repair(queue->local->replica->log);
+    }
     return context->check->forces_standalone || has_damaged_stream ||
            (context->topology_is_suspect && !context->resets_node);
 }

@@ -9,3 +9,6 @@
 
 bool epoch_marker_write(struct disk *disk, struct error *err);
 bool epoch_marker_remove(struct disk *disk, struct error *err);
+/* Writes the marker if the directory at `path` has been copied since the last call. To tell, it keeps a file that holds
+ * its own inode number and time of birth. */
+bool epoch_marker_write_if_copied(struct disk *disk, const char *path, struct error *err);

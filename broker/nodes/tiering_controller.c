@@ -44,11 +44,12 @@ void epoch_claim_submit(struct broker *broker, const struct epoch_claim *claim, 
     buffer_free(&value);
 }
 
-void epoch_claims_renounce(struct broker *broker, struct request *request)
+/* A `queue_id` of zero stands for all streams. */
+static void renounce(struct broker *broker, uint64_t queue_id, struct request *request)
 {
     struct epoch_claim claim;
     HASH_EACH (parameter, &broker->parameters, struct parameter, by_names) {
-        if (!epoch_claim_read(parameter, &claim))
+        if (!epoch_claim_read(parameter, &claim) || (queue_id && claim.queue_id != queue_id))
             continue;
         request_cancel(request);
         submit(broker, COMMAND_CLEAR_PARAMETER, claim.epoch, BYTES(""), request);
@@ -56,6 +57,16 @@ void epoch_claims_renounce(struct broker *broker, struct request *request)
     }
     if (request->count == 0)
         request_complete(request, broker->loop);
+}
+
+void epoch_claims_renounce(struct broker *broker, struct request *request)
+{
+    renounce(broker, 0, request);
+}
+
+static void renounce_for(const struct queue *stream, struct request *request)
+{
+    renounce(declared_queue_of(stream)->vhost->broker, stream->identity->id, request);
 }
 
 static enum epoch_right right_of(const struct queue *stream, struct tier_epoch epoch)
@@ -172,7 +183,7 @@ static void on_timer(struct timer *timer)
 
 void tiering_controller_open(struct broker *broker)
 {
-    static const struct tiering_ops ops = {right_of, claim_for, vhost_of};
+    static const struct tiering_ops ops = {right_of, claim_for, renounce_for, vhost_of};
     if (!broker->options.tiering.store)
         return;
     struct tiering_controller *controller = xmalloc(sizeof *controller);

@@ -120,16 +120,47 @@ bool tiering_prepare_restore(struct client *client, const struct stored_checkpoi
     return started;
 }
 
+static struct scanner scan_epochs(struct bytes answer, uint64_t *end)
+{
+    struct scanner in = scanner_of(answer);
+    *end = scan_varint(&in);
+    return in;
+}
+
+bool tiering_check_adoption(const struct broker *broker, struct bytes epochs,
+                            const struct stored_checkpoint *checkpoint, struct error *err)
+{
+    const struct ring *theirs = &checkpoint->manifest.epochs;
+    struct tier_epoch last = RING_AT(theirs, struct tier_epoch, theirs->count - 1);
+    uint64_t shared_end;
+    bool adopts = false;
+    size_t index = 0;
+    for (struct scanner in = scan_epochs(epochs, &shared_end); in.rest.size; index++) {
+        struct tier_epoch epoch = tier_epoch_scan(&in);
+        if (index == theirs->count || !tier_epoch_equals(epoch, RING_AT(theirs, struct tier_epoch, index))) {
+            shared_end = epoch.first_offset;
+            break;
+        }
+        adopts |= !epoch_claim_find(broker, epoch, &(struct epoch_claim){0});
+    }
+    return !adopts || epoch_claim_find(broker, last, &(struct epoch_claim){0}) ||
+           checkpoint->manifest.end.offset <= shared_end ||
+           error_set(err, ERROR_INVALID,
+                     "the stored stream %s has the offsets from %" PRIu64 " to before %" PRIu64
+                     ", which this one has not inherited, and would be destroyed; restore that one, or use --force",
+                     epoch_name(last).text, shared_end, checkpoint->manifest.end.offset);
+}
+
 bool tiering_take_ownership(const struct declared_queue *stream, struct bytes epochs, struct request *request)
 {
     struct broker *broker = stream->vhost->broker;
     struct epoch_claim claim = {.queue_id = stream->identity.id,
                                 .right = EPOCH_ADOPTED,
                                 .stream = stream_digest(stream->vhost->name, stream->identity.spec.name)};
-    for (struct scanner in = scanner_of(epochs); in.rest.size;)
+    for (struct scanner in = scan_epochs(epochs, &(uint64_t){0}); in.rest.size;)
         if (!check_not_deleted(broker, stream, tier_epoch_scan(&in), &request->err))
             return false;
-    for (struct scanner in = scanner_of(epochs); in.rest.size;) {
+    for (struct scanner in = scan_epochs(epochs, &(uint64_t){0}); in.rest.size;) {
         claim.epoch = tier_epoch_scan(&in);
         if (epoch_claim_find(broker, claim.epoch, &(struct epoch_claim){0}))
             continue;

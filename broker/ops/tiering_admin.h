@@ -16,6 +16,9 @@ struct object_store *tiering_require_store(const struct broker *broker, struct e
 /* Declares the checkpoint's stream in the client's vhost, unless it exists. QUERY_RESTORE then fills it. */
 bool tiering_prepare_restore(struct client *client, const struct stored_checkpoint *checkpoint,
                              struct request *request);
+/* Fails if taking ownership would cost the checkpoint's stream messages that this one lacks. */
+bool tiering_check_adoption(const struct broker *broker, struct bytes epochs,
+                            const struct stored_checkpoint *checkpoint, struct error *err);
 /* Lets the stream delete the objects of all its epochs, which are as QUERY_EPOCHS has answered them. The request's
  * count is the number of those that were inherited. */
 bool tiering_take_ownership(const struct declared_queue *stream, struct bytes epochs, struct request *request);

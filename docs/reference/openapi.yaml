@@ -1646,6 +1646,7 @@ paths:
     post:
       summary: Lets a restored stream delete the objects that it has inherited
       x-audience: administrator
+      requestBody: {content: {application/json: {schema: {type: object, description: 'force, if true, allows it although another stored stream of that name has later messages'}}}}
       responses:
         '204': {$ref: '#/components/responses/Done'}
         default: {$ref: '#/components/responses/Error'}

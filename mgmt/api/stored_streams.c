@@ -2,7 +2,6 @@
 #include "broker/audit/audit.h"
 #include "broker/ops/stream_access.h"
 #include "broker/ops/tiering_admin.h"
-#include "mgmt/api/queue_query.h"
 #include "mgmt/http/routes.h"
 #include "streams/tiering/catalog.h"
 
@@ -14,7 +13,7 @@ struct stored_stream_call {
     json_t *rows;
     bool restores;
     struct bytes wanted_id; /* Empty for any. */
-    struct query query;     /* Its question is the checkpoint of the last row. */
+    struct query query;     /* For a restore, its question is the checkpoint of the last row. */
 };
 
 static void destroy(void *state)
@@ -113,6 +112,9 @@ static json_t *describe(const struct catalog_search *search)
         document_set_string(row, "error", search->err.text);
         return row;
     }
+    if (search->passed_over.code)
+        json_object_set_new(row, "warning",
+                            json_sprintf("%s; this is the checkpoint before it", search->passed_over.text));
     document_set_text(row, "vhost", checkpoint->stream.vhost);
     document_set_text(row, "name", checkpoint->stream.name);
     document_set_count(row, "first_offset", checkpoint->first_offset);
@@ -134,7 +136,7 @@ static bool is_wanted(const struct stored_stream_call *own)
             bytes_equal(stream->name, api_part(own->call, PART_QUEUE)));
 }
 
-static enum job_status search(struct api_call *call)
+static enum job_status add_row(struct api_call *call)
 {
     struct stored_stream_call *own = call->state;
     enum log_read result = json_array_size(own->rows) < ROWS_MAX ? catalog_search_next(&own->search) : LOG_READ_END;
@@ -162,36 +164,48 @@ static enum job_status search(struct api_call *call)
     return JOB_FREED;
 }
 
-static void begin_search(struct api_call *call, bool restores)
+/* Answers the call and returns NULL if its body is wrong, or there is no object store. */
+static struct stored_stream_call *attach(struct api_call *call, enum query_kind kind)
 {
-    struct bytes id = restores ? fields_name(&call->in, "id", "") : BYTES("");
-    struct object_store *store = call->in.failed ? NULL : tiering_require_store(call->broker, &call->request.err);
-    if (!store) {
+    if (call->in.failed || !tiering_require_store(call->broker, &call->request.err)) {
         api_refuse(call);
-        return;
+        return NULL;
     }
     struct stored_stream_call *own = api_attach(call, sizeof *own, destroy);
-    *own = (struct stored_stream_call){.call = call,
-                                       .rows = json_array(),
-                                       .restores = restores,
-                                       .wanted_id = id,
-                                       .query = {.request.done.run = on_answer, .kind = QUERY_RESTORE}};
-    struct object_name prefix =
-        restores ? catalog_prefix(stream_digest(api_part(call, PART_VHOST), api_part(call, PART_QUEUE)))
-                 : object_name_of(CATALOG_PREFIX);
-    catalog_search_start(&own->search, store, prefix, &call->job.task);
-    call->step = search;
+    *own = (struct stored_stream_call){
+        .call = call, .rows = json_array(), .query = {.request.done.run = on_answer, .kind = kind}};
+    return own;
+}
+
+static struct object_name prefix_of_stream(const struct api_call *call)
+{
+    return catalog_prefix(stream_digest(api_part(call, PART_VHOST), api_part(call, PART_QUEUE)));
+}
+
+static void start_search(struct api_call *call, struct object_name prefix, api_step *step)
+{
+    struct stored_stream_call *own = call->state;
+    catalog_search_start(&own->search, tiering_require_store(call->broker, &call->request.err), prefix,
+                         &call->job.task);
+    call->step = step;
     api_produce(call);
 }
 
 void api_list_stored_streams(struct api_call *call)
 {
-    begin_search(call, false);
+    if (attach(call, QUERY_RESTORE))
+        start_search(call, object_name_of(CATALOG_PREFIX), add_row);
 }
 
 void api_restore_stream(struct api_call *call)
 {
-    begin_search(call, true);
+    struct bytes id = fields_name(&call->in, "id", "");
+    struct stored_stream_call *own = attach(call, QUERY_RESTORE);
+    if (!own)
+        return;
+    own->restores = true;
+    own->wanted_id = id;
+    start_search(call, prefix_of_stream(call), add_row);
 }
 
 /* ---- Ownership ---- */
@@ -204,17 +218,48 @@ static void reply_to_ownership(struct api_call *call)
 
 static void take_ownership(struct api_call *call)
 {
+    const struct stored_stream_call *own = call->state;
     const struct declared_queue *stream = require_stream(call);
     if (stream)
-        api_await(call, tiering_take_ownership(stream, buffer_bytes(&api_query(call)->answer), &call->request),
+        api_await(call, tiering_take_ownership(stream, buffer_bytes(&own->query.answer), &call->request),
                   STATUS_NO_CONTENT, reply_to_ownership);
+}
+
+static enum job_status check_other_streams(struct api_call *call)
+{
+    struct stored_stream_call *own = call->state;
+    struct catalog_search *search = &own->search;
+    struct error *err = &call->request.err;
+    enum log_read result = catalog_search_next(search);
+    const struct error *damage = search->err.code ? &search->err : &search->passed_over;
+    if (result == LOG_READ_WAIT)
+        return JOB_WAIT;
+    if (result == LOG_READ_END) {
+        take_ownership(call);
+        return JOB_FREED;
+    }
+    if (result == LOG_READ_DAMAGED)
+        *err = search->err;
+    else if (damage->code)
+        error_format(err, ERROR_INVALID, "%s; it may have newer messages, which only --force gives up", damage->text);
+    else if (tiering_check_adoption(call->broker, buffer_bytes(&own->query.answer), &search->checkpoint, err))
+        return JOB_AGAIN;
+    api_refuse(call);
+    return JOB_FREED;
+}
+
+static void begin_checking(struct api_call *call)
+{
+    start_search(call, prefix_of_stream(call), check_other_streams);
 }
 
 void api_take_stream_ownership(struct api_call *call)
 {
-    struct declared_queue *stream = require_stream(call);
+    bool forces = fields_boolean(&call->in, "force", false);
+    struct stored_stream_call *own = attach(call, QUERY_EPOCHS);
+    struct declared_queue *stream = own ? require_stream(call) : NULL;
     if (!stream)
         return;
-    queue_ask(stream->handle, api_begin_query(call, QUERY_EPOCHS));
-    api_await(call, true, STATUS_OK, take_ownership);
+    queue_ask(stream->handle, &own->query);
+    api_await(call, true, STATUS_OK, forces ? take_ownership : begin_checking);
 }

@@ -2,7 +2,7 @@
 
 #define VHOST "[--vhost NAME]"
 #define COLUMNS "[COLUMN]..."
-#define STORED_STREAM_COLUMNS "id vhost name first_offset next_offset remote_bytes uploaded_at error"
+#define STORED_STREAM_COLUMNS "id vhost name first_offset next_offset remote_bytes uploaded_at warning error"
 #define VHOST_OPTIONS "[--description TEXT] [--tags A,B] [--default-queue-type classic|quorum|stream]"
 #define VHOST_BODY "description={description} tags={tags} default_queue_type={default-queue-type}"
 #define POLICY_USAGE VHOST " [--priority N] [--apply-to KIND] [--dry-run] NAME PATTERN JSON"
@@ -464,11 +464,12 @@ const struct ctl_command ctl_commands[] = {
      .done = "Node {node} reported no fault of tiered streams"},
     {"list_stored_streams", COLUMNS, "Lists the streams that can be restored from the object store", 0, ANY_NUMBER,
      "Listing the streams in the object store ...", "GET object-store/streams", .columns = STORED_STREAM_COLUMNS},
-    {"restore_stream", VHOST " STREAM [--id ID] [--take-ownership]", "Brings a stream back from the object store", 1, 1,
+    {"restore_stream", VHOST " STREAM [--id ID] [--take-ownership [--force]]", "Brings a stream back from the object store", 1, 1,
      "Restoring stream {1} in vhost {vhost} ...", "POST object-store/streams/{vhost}/{1}/restore",
      .columns = STORED_STREAM_COLUMNS, .refused = EX_DATAERR, .missing = EX_DATAERR, .run = run_restore_stream},
-    {"take_stream_ownership", VHOST " STREAM", "Lets a restored stream delete the objects that it has inherited", 1, 1,
-     "Taking ownership of the objects of stream {1} ...", TAKE_OWNERSHIP_REQUEST, "", .refused = EX_DATAERR,
+    {"take_stream_ownership", VHOST " STREAM [--force]", "Lets a restored stream delete the objects that it has inherited", 1, 1,
+     "Taking ownership of the objects of stream {1} ...", TAKE_OWNERSHIP_REQUEST, TAKE_OWNERSHIP_BODY,
+     .refused = EX_DATAERR,
      .missing = EX_DATAERR},
     {"backup", "DIRECTORY [--rate MB_PER_SECOND]", "Copies the running node's data, or what is new of it", 1, 1,
      "Backing up node {node} into {1} ...", "POST backup", .run = run_backup, .defers_banner = true},

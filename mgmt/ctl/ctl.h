@@ -238,6 +238,7 @@ ctl_action run_migrate;
 
 /* storage.c */
 #define TAKE_OWNERSHIP_REQUEST "POST object-store/streams/{vhost}/{1}/take-ownership"
+#define TAKE_OWNERSHIP_BODY "force:={force}"
 ctl_action run_backup, run_scrub, run_restore_stream;
 
 /* streams.c */

@@ -70,6 +70,7 @@ static const struct {
     {"for-rabbitmq", 0, false, NULL},
     {"id", 0, true, NULL},
     {"take-ownership", 0, false, NULL},
+    {"force", 0, false, "false"},
     {"queues", 0, true, NULL},
     {"skip-unsupported", 0, false, NULL},
     {"amqp-port", 0, true, NULL},

@@ -102,11 +102,13 @@ void run_restore_stream(struct invocation *run)
     check_answer(run, answer);
     bool takes_ownership = option_text(run, "take-ownership");
     if (takes_ownership)
-        request(run, TAKE_OWNERSHIP_REQUEST, NULL, "");
+        request(run, TAKE_OWNERSHIP_REQUEST, NULL, TAKE_OWNERSHIP_BODY);
     if (print_if_structured(run, answer.body))
         return;
     printf("Restored the offsets from %lld to before %lld, as uploaded at %s\n", number_at(answer.body, "first_offset"),
            number_at(answer.body, "next_offset"), text_at(answer.body, "uploaded_at"));
+    if (*text_at(answer.body, "warning"))
+        printf("Warning: %s\n", text_at(answer.body, "warning"));
     if (!json_is_true(json_object_get(answer.body, "tiered")))
         puts("No argument or policy tiers the stream here, so new messages are not uploaded");
     if (!takes_ownership)

@@ -9,20 +9,15 @@
 #include <unistd.h>
 
 #include "core/base/logger.h"
-#include "core/base/thread_pool.h"
+#include "core/net/worker_pool.h"
 
 enum { CREATE_ATTEMPTS_MAX = 100, WRITE_SLICES_MAX = 256, DIRECTORY_BATCH = OBJECT_LIST_MAX + 1 };
 enum { OPEN_DIRECTORY = O_RDONLY | O_DIRECTORY | O_CLOEXEC };
 
-struct directory_workers {
-    struct thread_pool *pool;
-    struct watch watch;
-};
-
 struct directory_store {
     struct object_store store;
     char *root;
-    struct directory_workers reads, others; /* They are separate, so that no read waits for a sync. */
+    struct worker_pool reads, others; /* They are separate, so that no read waits for a sync. */
     atomic_bool is_closing;
 };
 
@@ -353,29 +348,12 @@ static void start_attempt(struct object_store *base, struct object_request *requ
     thread_pool_submit(request->operation == OBJECT_GET ? store->reads.pool : store->others.pool, &attempt->job);
 }
 
-static void collect_attempts(struct task *task)
-{
-    thread_pool_collect(CONTAINER_OF(task, struct directory_workers, watch.task)->pool);
-}
-
-static void open_workers(struct directory_workers *workers, struct reactor *reactor)
-{
-    workers->pool = thread_pool_open(THREAD_POOL_SIZE_MAX);
-    watch_descriptor(&workers->watch, reactor, thread_pool_descriptor(workers->pool), collect_attempts);
-}
-
-static void close_workers(struct directory_workers *workers)
-{
-    watch_stop(&workers->watch);
-    thread_pool_close(workers->pool);
-}
-
 static void close_store(struct object_store *base)
 {
     struct directory_store *store = CONTAINER_OF(base, struct directory_store, store);
     store->is_closing = true;
-    close_workers(&store->reads);
-    close_workers(&store->others);
+    worker_pool_close(&store->reads);
+    worker_pool_close(&store->others);
     free(store->root);
     free(store);
 }
@@ -399,8 +377,8 @@ struct object_store *directory_store_open(struct reactor *reactor, const char *r
     struct directory_store *store = xcalloc(1, sizeof *store);
     object_store_init(&store->store, &ops, &reactor->loop);
     store->root = xstrdup(root);
-    open_workers(&store->reads, reactor);
-    open_workers(&store->others, reactor);
+    worker_pool_open(&store->reads, reactor, THREAD_POOL_SIZE_MAX);
+    worker_pool_open(&store->others, reactor, THREAD_POOL_SIZE_MAX);
     create_root(root);
     return &store->store;
 }

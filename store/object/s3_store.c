@@ -6,8 +6,8 @@
 #include <openssl/evp.h>
 #include <stdatomic.h>
 
-#include "core/base/thread_pool.h"
 #include "core/net/http_client.h"
+#include "core/net/worker_pool.h"
 #include "store/object/s3_credentials.h"
 #include "store/object/s3_xml.h"
 
@@ -17,19 +17,14 @@ enum { S3_OK = 200, S3_NO_CONTENT = 204, S3_PARTIAL = 206, S3_NOT_FOUND = 404, S
 
 #define EMPTY_SHA256 "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 
-struct s3_workers {
-    struct thread_pool *pool;
-    struct watch watch;
-};
-
 struct s3_store {
     struct object_store store;
     struct s3_address address;
     char *signature, *authority_file;
     struct s3_credential_source credentials;
     struct http_client *http;
-    struct s3_workers hashers, parsers; /* They are separate, so that no read waits for the hashes of a put. */
-    struct list sending;                /* The attempts that the HTTP client has. */
+    struct worker_pool hashers, parsers; /* They are separate, so that no read waits for the hashes of a put. */
+    struct list sending;                 /* The attempts that the HTTP client has. */
     atomic_bool is_closing;
 };
 
@@ -249,23 +244,6 @@ static void start_attempt(struct object_store *base, struct object_request *requ
     }
 }
 
-static void collect_jobs(struct task *task)
-{
-    thread_pool_collect(CONTAINER_OF(task, struct s3_workers, watch.task)->pool);
-}
-
-static void open_workers(struct s3_workers *workers, struct reactor *reactor, size_t count)
-{
-    workers->pool = thread_pool_open(count);
-    watch_descriptor(&workers->watch, reactor, thread_pool_descriptor(workers->pool), collect_jobs);
-}
-
-static void close_workers(struct s3_workers *workers)
-{
-    watch_stop(&workers->watch);
-    thread_pool_close(workers->pool);
-}
-
 static void close_store(struct object_store *base)
 {
     struct s3_store *store = CONTAINER_OF(base, struct s3_store, store);
@@ -276,8 +254,8 @@ static void close_store(struct object_store *base)
     http_client_close(store->http);
     LIST_EACH (attempt, &store->sending, struct s3_attempt, in_sending)
         abandon(attempt);
-    close_workers(&store->hashers);
-    close_workers(&store->parsers);
+    worker_pool_close(&store->hashers);
+    worker_pool_close(&store->parsers);
     s3_credential_source_close(&store->credentials);
     s3_address_free(&store->address);
     free(store->signature);
@@ -296,8 +274,8 @@ struct object_store *s3_store_open(struct reactor *reactor, const struct s3_opti
     s3_credential_source_open(&store->credentials, options->access_key_id, options->secret_access_key,
                               options->credentials_file);
     store->http = http_client_open(reactor);
-    open_workers(&store->hashers, reactor, HASH_THREADS);
-    open_workers(&store->parsers, reactor, 1);
+    worker_pool_open(&store->hashers, reactor, HASH_THREADS);
+    worker_pool_open(&store->parsers, reactor, 1);
     list_init(&store->sending);
     return &store->store;
 }

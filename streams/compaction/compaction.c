@@ -15,14 +15,9 @@ enum {
 enum { BACKOFF_FACTOR = 10 }; /* The pause after a pass is this many times its duration. */
 
 /* Objects are never rewritten, so removing a tombstone would bring back the values in them. */
-static bool is_barred(const struct stream *stream)
-{
-    return tier_is_wanted(stream) || stream->first_offset < stream_remote_end(stream);
-}
-
 static struct bytes header_of(const struct stream *stream)
 {
-    if (is_barred(stream))
+    if (stream_uses_object_store(stream))
         return (struct bytes){0};
     return settings_string(stream->queue.identity->settings, SETTING_COMPACTION_HEADER);
 }
@@ -107,8 +102,9 @@ void answer_compact(struct stream *stream, struct query *query)
     struct request *request = &query->request;
     if (!header_of(stream).size) {
         error_format(&request->err, ERROR_INVALID, "%s %s", stream->queue.identity->label,
-                     is_barred(stream) ? "is tiered, or has messages in the object store, and so cannot be compacted"
-                                       : "has no x-stream-compaction-header");
+                     stream_uses_object_store(stream)
+                         ? "is tiered, or has messages in the object store, and so cannot be compacted"
+                         : "has no x-stream-compaction-header");
         request_complete(request, stream_loop(stream));
         return;
     }

@@ -36,6 +36,7 @@ static enum log_read find_latest(struct catalog_search *search)
         if (search->latest.size && !tier_epoch_equals(name.epoch, search->epoch))
             return LOG_READ_FOUND;
         search->epoch = name.epoch;
+        search->previous = search->latest;
         search->latest = *object;
         /* An empty or huge object then fails as a corrupt one does. */
         search->latest.size = MIN(MAX(object->size, 1), CHECKPOINT_SIZE_MAX);
@@ -61,7 +62,23 @@ static void drop_result(struct catalog_search *search)
 {
     object_request_release(&search->get);
     manifest_clear(&search->checkpoint.manifest);
-    search->err.code = ERROR_NONE;
+    search->err.code = search->passed_over.code = ERROR_NONE;
+}
+
+static void fetch_latest(struct catalog_search *search)
+{
+    search->get =
+        object_store_try(search->store, object_get(search->latest.name, 0, search->latest.size), search->wake);
+}
+
+static void fall_back(struct catalog_search *search)
+{
+    struct error fault = search->err;
+    drop_result(search);
+    search->passed_over = fault;
+    search->latest = search->previous;
+    search->previous.size = 0;
+    fetch_latest(search);
 }
 
 enum log_read catalog_search_next(struct catalog_search *search)
@@ -72,12 +89,15 @@ enum log_read catalog_search_next(struct catalog_search *search)
         enum log_read result = find_latest(search);
         if (result != LOG_READ_FOUND)
             return result;
-        search->get =
-            object_store_try(search->store, object_get(search->latest.name, 0, search->latest.size), search->wake);
+        fetch_latest(search);
     }
     if (!search->get->is_done)
         return LOG_READ_WAIT;
     search->latest.size = 0;
+    if (search->get->err.code == ERROR_NOT_FOUND && search->passed_over.code) {
+        search->err = search->passed_over;
+        return LOG_READ_FOUND;
+    }
     /* A running cluster has replaced the checkpoint by one that is listed after it. */
     if (search->get->err.code == ERROR_NOT_FOUND) {
         list_after(search, search->get->name);
@@ -86,6 +106,10 @@ enum log_read catalog_search_next(struct catalog_search *search)
     search->err = search->get->err;
     if (!search->err.code)
         parse(search);
+    if (search->err.code == ERROR_INVALID && search->previous.size) {
+        fall_back(search);
+        return LOG_READ_WAIT;
+    }
     return search->err.code == ERROR_UNAVAILABLE ? LOG_READ_DAMAGED : LOG_READ_FOUND;
 }
 

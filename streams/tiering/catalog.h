@@ -13,13 +13,15 @@ struct catalog_search {
     struct object_name prefix;
     struct object_request *listing, *get;
     size_t next;
-    struct listed_object latest; /* Of the epoch that is being listed. Its size is zero if there is none. */
+    /* The last two of the epoch that is being listed. A size is zero if there is none. */
+    struct listed_object latest, previous;
 
     /* The last result. */
     struct tier_epoch epoch;
     struct bytes bytes;
     struct stored_checkpoint checkpoint;
-    struct error err; /* With LOG_READ_FOUND, a code means that this checkpoint is corrupt. */
+    struct error err;         /* With LOG_READ_FOUND, a code means that this checkpoint is corrupt. */
+    struct error passed_over; /* Has a code if this checkpoint stands in for a corrupt later one. */
 };
 
 void catalog_search_start(struct catalog_search *search, struct object_store *store, struct object_name prefix,

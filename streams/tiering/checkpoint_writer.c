@@ -44,9 +44,12 @@ static void finish(struct tier_leader *leader)
     struct checkpoint_writer *writer = &leader->checkpoints;
     object_request_release(&writer->put);
     object_request_release(&writer->removal);
-    if (writer->written.index && writer->written.epoch_count == writer->writing.epoch_count)
-        writer->removal = tier_leader_submit(
-            leader, object_delete(checkpoint_name_format(checkpoint_writer_name(leader, writer->written))));
+    struct checkpoint_mark old = {writer->previous_index, .epoch_count = writer->written.epoch_count};
+    bool is_same_epoch = writer->written.epoch_count == writer->writing.epoch_count;
+    if (old.index && is_same_epoch)
+        writer->removal =
+            tier_leader_submit(leader, object_delete(checkpoint_name_format(checkpoint_writer_name(leader, old))));
+    writer->previous_index = is_same_epoch ? writer->written.index : 0;
     writer->written = writer->writing;
 }
 
@@ -54,7 +57,9 @@ static bool is_due(struct tier_leader *leader)
 {
     const struct checkpoint_writer *writer = &leader->checkpoints;
     struct checkpoint_mark now = current_mark(leader->tier), written = writer->written;
-    if (now.index == written.index)
+    bool is_finished = !stream_uses_object_store(leader->tier->stream) && written.first_offset >= written.end &&
+                       written.epoch_count == now.epoch_count;
+    if (now.index == written.index || is_finished)
         return false;
     uint64_t delay = tier_leader_upload_delay(leader);
     if (now.first_offset != written.first_offset || now.end != written.end || now.epoch_count != written.epoch_count)

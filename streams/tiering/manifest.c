@@ -48,12 +48,14 @@ void tier_epoch_encode(struct tier_epoch epoch, struct buffer *out)
 {
     buffer_add_u64(out, epoch.number);
     buffer_add_varint(out, epoch.stream_id);
+    buffer_add_varint(out, epoch.first_offset);
 }
 
 struct tier_epoch tier_epoch_scan(struct scanner *in)
 {
     struct tier_epoch epoch = {.number = scan_u64(in)};
     epoch.stream_id = scan_varint(in);
+    epoch.first_offset = scan_varint(in);
     return epoch;
 }
 
@@ -80,7 +82,7 @@ static struct manifest_item scan_item_after(struct scanner *in, struct tier_poin
     item.head_size = (uint32_t)head_size;
     item.nonce = scan_u32(in);
     item.checksum = scan_u32(in);
-    if (item.end.offset == item.first.offset || head_size == 0 || head_size > INT32_MAX)
+    if (item.end.offset == item.first.offset || head_size == 0 || head_size > OBJECT_PART_SIZE_MAX)
         scanner_fail(in);
     return item;
 }

@@ -5,7 +5,8 @@
  *   four varints, `first` less the end of that item | four varints, `end` less `first`
  *   varint 2 * epoch + is_page | varint term | varint head size | u32 nonce | u32 checksum
  *
- *   manifest:  varint count | for each epoch, u64 number and varint stream id | `start` and `end` as four varints each
+ *   manifest:  varint count | for each epoch, u64 number, varint stream id and varint first offset
+ *               `start` and `end` as four varints each
  *              varint last chunk offset | varint local first offset | varint local timestamp | items
  */
 #pragma once
@@ -18,6 +19,7 @@
 struct tier_epoch {
     uint64_t number; /* Random. */
     uint64_t stream_id;
+    uint64_t first_offset; /* The end of what earlier epochs have uploaded. It is not part of the name. */
 };
 
 /* A place between two entries. The bytes and messages before it count from the stream's first upload. */
@@ -35,6 +37,9 @@ struct manifest_item {
     uint32_t checksum;  /* Of its header. */
     bool is_page;
 };
+
+/* Above any entry with its header. It bounds what an object makes a reader allocate. */
+#define OBJECT_PART_SIZE_MAX (640 * MIB)
 
 struct manifest {
     struct ring epochs;      /* Only ever added to. New objects go into the last. */

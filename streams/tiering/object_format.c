@@ -97,7 +97,7 @@ const char *block_index_parse(const struct object_header *header, struct ring *b
         block.last_timestamp = scan_u64(&in);
         block.size = scan_u32(&in);
         block.checksum = scan_u32(&in);
-        if (block.size == 0 || block.size > INT32_MAX || block.end_offset <= last.end_offset ||
+        if (block.size == 0 || block.size > OBJECT_PART_SIZE_MAX || block.end_offset <= last.end_offset ||
             block.last_timestamp < last.last_timestamp)
             scanner_fail(&in);
         RING_PUSH(blocks, struct indexed_block) = last = block;

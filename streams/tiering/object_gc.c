@@ -53,17 +53,29 @@ static enum scan_verdict visit_orphan(struct object_scan *scan, const struct lis
     return is_orphan ? SCAN_DELETE : SCAN_KEEP;
 }
 
+/* A leader that has written only one checkpoint learns here which came before it, and deletes the rest next time. */
+static enum scan_verdict visit_own_checkpoint(struct tier_leader *leader, struct checkpoint_name name)
+{
+    struct checkpoint_writer *writer = &leader->checkpoints;
+    if (name.index >= writer->written.index)
+        return SCAN_KEEP;
+    if (name.is_unfinished || name.index < writer->previous_index)
+        return SCAN_DELETE;
+    writer->previous_index = name.index;
+    return SCAN_KEEP;
+}
+
 static enum scan_verdict visit_checkpoint(struct object_scan *scan, const struct listed_object *object)
 {
-    const struct tier_leader *leader = leader_of(scan);
-    struct checkpoint_mark written = leader->checkpoints.written;
+    struct tier_leader *leader = leader_of(scan);
+    size_t epoch_count = leader->checkpoints.written.epoch_count;
     struct checkpoint_name name;
     if (!checkpoint_name_parse(&object->name, &name))
         return SCAN_KEEP;
-    for (size_t i = 0; i < written.epoch_count; i++)
+    for (size_t i = 0; i < epoch_count; i++)
         if (tier_epoch_equals(name.epoch, tier_epoch_at(leader->tier, i)) &&
             tier_right_of(leader->tier, i) != EPOCH_INHERITED)
-            return i + 1 < written.epoch_count || name.index < written.index ? SCAN_DELETE : SCAN_KEEP;
+            return i + 1 < epoch_count ? SCAN_DELETE : visit_own_checkpoint(leader, name);
     return SCAN_KEEP;
 }
 

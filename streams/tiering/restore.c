@@ -77,6 +77,7 @@ bool restore_apply(struct stream *stream, const struct entry *entry)
 
 void answer_epochs(struct stream *stream, struct query *query)
 {
+    buffer_add_varint(&query->answer, MAX(stream_remote_end(stream), stream->first_offset));
     if (stream->tier)
         RING_EACH (epoch, &stream->tier->manifest.epochs, const struct tier_epoch)
             tier_epoch_encode(*epoch, &query->answer);

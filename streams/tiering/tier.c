@@ -92,6 +92,13 @@ static uint64_t segment_size_of(const struct stream *stream)
     return MIN(size, stream->declared_segment_size);
 }
 
+/* Compaction may then remove messages, which would leave the count too high. */
+static void stop_counting_if_unused(struct tier *tier)
+{
+    if (!stream_uses_object_store(tier->stream))
+        tier->pending_size = 0;
+}
+
 void tier_configure(struct stream *stream)
 {
     if (!stream->tier && !tier_is_wanted(stream))
@@ -99,7 +106,12 @@ void tier_configure(struct stream *stream)
     struct tier *tier = tier_of(stream);
     stream->segment_size = segment_size_of(stream);
     log_set_segment_size(stream->appender.replica.log, stream->segment_size);
-    if (!tier_tiering(tier) && stream->serving && (tier_is_wanted(stream) || tier->manifest.items.count))
+    stop_counting_if_unused(tier);
+    if (stream->serving && stream_uses_object_store(stream) &&
+        settings_have(stream->queue.identity->settings, SETTING_COMPACTION_HEADER))
+        logger_limited(LOGGER_WARNING, "%s is not compacted, because it is tiered or has messages in the object store",
+                       stream->queue.identity->label);
+    if (!tier_tiering(tier) && stream->serving && stream_uses_object_store(stream))
         logger_limited(LOGGER_ERROR, "%s is tiered, but this node has no object_store.url",
                        stream->queue.identity->label);
     tier_note_commit(tier);
@@ -126,6 +138,7 @@ void tier_note_commit(struct tier *tier)
 void tier_note_chunk(struct tier *tier, const struct entry *entry)
 {
     tier->pending_size += entry_bytes(entry).size;
+    stop_counting_if_unused(tier);
     if (entry->offset <= MAX(tier->manifest.end.offset, tier->stream->first_offset))
         tier->pending_since = entry->timestamp;
 }
@@ -135,6 +148,7 @@ void tier_note_trim(struct tier *tier)
     manifest_trim(&tier->manifest, tier->stream->first_offset);
     if (tier->stream->first_offset > tier->manifest.end.offset)
         tier->pending_size = 0;
+    stop_counting_if_unused(tier);
 }
 
 static bool apply_object(struct tier *tier, struct scanner *in)
@@ -183,6 +197,8 @@ static bool apply_record(struct tier *tier, struct scanner *in)
         tier->manifest.local_first = scan_varint(in);
         tier->manifest.local_timestamp = scan_varint(in);
         log_release(stream->appender.replica.log, stream->declared_segment_size);
+        return true;
+    case TIER_PROBE:
         return true;
     default:
         return false;

@@ -14,6 +14,7 @@ enum tier_record {
     TIER_PAGE,       /* An item. */
     TIER_START,      /* A point inside the first page, before which retention removes the objects. */
     TIER_LOCAL_TRIM, /* varint local first offset | varint local timestamp */
+    TIER_PROBE,      /* Changes nothing, and shows that its leader can commit. */
 };
 
 struct tier {
@@ -77,6 +78,12 @@ static inline struct tier_epoch tier_current_epoch(const struct tier *tier)
 static inline uint64_t stream_remote_end(const struct stream *stream)
 {
     return stream->tier ? stream->tier->manifest.end.offset : 0;
+}
+
+/* Whether the stream is tiered, or still has messages in the object store. */
+static inline bool stream_uses_object_store(const struct stream *stream)
+{
+    return tier_is_wanted(stream) || stream->first_offset < stream_remote_end(stream);
 }
 
 /* The first offset that every member has on its own disk. */

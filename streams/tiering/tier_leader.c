@@ -40,7 +40,7 @@ bool tier_leader_is_behind(const struct tier_leader *leader)
     const struct tier *tier = leader->tier;
     const struct stream *stream = tier->stream;
     uint64_t limit = MAX(OVERDUE_INTERVALS * tier_tiering(tier)->options.upload_interval, OVERDUE_MIN);
-    return local_retention_is_blocked(&leader->local) ||
+    return store_checks_are_failing(&leader->checks) ||
            (MAX(tier->manifest.end.offset, stream->first_offset) < stream_committed_end(stream) &&
             MAX(tier->pending_since, stream->oldest_timestamp) + limit < stream_loop(stream)->wall);
 }
@@ -56,7 +56,20 @@ static void on_claimed(struct task *task)
         return;
     }
     leader->epoch_state = EPOCH_LOGGING;
+    store_checks_reset(&leader->checks, CHECKING_MEMBERS);
     tier_epoch_encode(leader->new_epoch, tier_begin_record(leader->tier, TIER_EPOCH));
+}
+
+/* A stream that is empty, or has only inherited, leaves no trace in the store. It could be taken for the one to
+ * restore. */
+static bool needs_epoch(const struct tier *tier)
+{
+    const struct stream *stream = tier->stream;
+    for (size_t i = 0; i < tier->manifest.epochs.count; i++)
+        if (tier_right_of(tier, i) != EPOCH_INHERITED)
+            return true;
+    return tier_is_wanted(stream) &&
+           MAX(tier->manifest.end.offset, stream->first_offset) < stream_committed_end(stream);
 }
 
 /* Returns false while the stream has no epoch of its own, in which to write. */
@@ -71,13 +84,13 @@ static bool require_epoch(struct tier_leader *leader)
         return false;
     if (count && tier_right_of(tier, count - 1) == EPOCH_OWN)
         return true;
-    /* An empty stream leaves no trace in the store, so it cannot be mistaken for one that is to be restored into it. */
-    if (stream_committed_end(stream) == 0 || (count == 0 && !tier_is_wanted(stream)))
+    if (!needs_epoch(tier))
         return false;
     /* A claim that has timed out is repeated with the same epoch, as it may yet take effect. */
     if (!request_failed(&leader->claim))
         random_fill(&leader->new_epoch.number, sizeof leader->new_epoch.number);
     leader->new_epoch.stream_id = stream->queue.identity->id;
+    leader->new_epoch.first_offset = MAX(tier->manifest.end.offset, stream->first_offset);
     leader->claim = (struct request){.done.run = on_claimed};
     leader->epoch_state = EPOCH_CLAIMING;
     tier_tiering(tier)->ops->claim(&stream->queue, leader->new_epoch, &leader->claim);
@@ -97,7 +110,7 @@ static void run(struct task *task)
         wake_within(leader, RETRY_DELAY);
         return;
     }
-    if (!require_epoch(leader))
+    if (!require_epoch(leader) || !store_checks_pass(leader))
         return;
     uploader_continue(leader);
     checkpoint_writer_continue(leader);
@@ -116,6 +129,7 @@ struct tier_leader *tier_leader_open(struct tier *tier)
     struct tier_leader *leader = xmalloc(sizeof *leader);
     *leader = (struct tier_leader){.tier = tier, .wake.run = run, .timer.fire = on_timer};
     leader->checkpoints.written.end = tier->manifest.end.offset;
+    leader->checks.first_index = tier->stream->appender.replica.applied.index;
     uploader_init(leader);
     object_gc_init(&leader->gc);
     return leader;
@@ -125,7 +139,7 @@ void tier_leader_close(struct tier_leader *leader)
 {
     uploader_close(leader);
     checkpoint_writer_close(&leader->checkpoints);
-    object_request_release(&leader->local.markers);
+    store_checks_reset(&leader->checks, CHECKING_HISTORY);
     object_gc_close(&leader->gc);
     request_cancel(&leader->claim);
     task_cancel(&leader->wake);

@@ -40,15 +40,20 @@ struct checkpoint_mark {
 
 /* checkpoint_writer.c */
 struct checkpoint_writer {
-    struct object_request *put, *removal;    /* The second deletes the checkpoint before the last. */
+    struct object_request *put, *removal;    /* The second deletes an old checkpoint. */
     struct checkpoint_mark writing, written; /* The index of `written` is zero until this leader has written one. */
+    uint64_t previous_index; /* Of the checkpoint before that, which stays in case the last is damaged. Or zero. */
     uint64_t started_at;
 };
 
-/* local_retention.c */
-struct local_retention {
-    uint64_t proposed_first;
-    struct object_request *markers;
+enum check_phase { CHECKING_HISTORY, CHECKING_LEADERSHIP, CHECKING_MEMBERS, CHECKS_PASSED };
+
+/* store_checks.c */
+struct store_checks {
+    enum check_phase phase;
+    uint64_t first_index; /* What had been applied when this leader began. */
+    struct object_request *catalog, *markers;
+    struct request request;
     uint64_t paused_until;
     unsigned refusals; /* How often in a row too few members were found to use this store. */
 };
@@ -78,7 +83,8 @@ struct tier_leader {
 
     struct uploader uploader;
     struct checkpoint_writer checkpoints;
-    struct local_retention local;
+    struct store_checks checks;
+    uint64_t proposed_local_first;
     struct object_gc gc;
 };
 
@@ -105,7 +111,14 @@ struct checkpoint_name checkpoint_writer_name(const struct tier_leader *leader, 
 void checkpoint_writer_close(struct checkpoint_writer *writer);
 
 void local_retention_continue(struct tier_leader *leader);
-bool local_retention_is_blocked(const struct local_retention *local);
+
+/* Returns false until the leader may write in its epoch. */
+bool store_checks_pass(struct tier_leader *leader);
+/* Returns true once, each time that a new listing has shown that a majority of the members use the store. */
+bool store_check_members(struct tier_leader *leader);
+void store_check_members_cancel(struct store_checks *checks);
+bool store_checks_are_failing(const struct store_checks *checks);
+void store_checks_reset(struct store_checks *checks, enum check_phase phase);
 
 void object_gc_init(struct object_gc *gc);
 void object_gc_continue(struct tier_leader *leader);

@@ -37,6 +37,8 @@ struct tiering_ops {
     enum epoch_right (*right_of)(const struct queue *stream, struct tier_epoch epoch);
     /* Has the topology record a new epoch as the stream's own. */
     void (*claim)(const struct queue *stream, struct tier_epoch epoch, struct request *request);
+    /* Has the topology drop all the stream's claims. */
+    void (*renounce)(const struct queue *stream, struct request *request);
     struct bytes (*vhost_of)(const struct queue *stream);
 };
 

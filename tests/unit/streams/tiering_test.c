@@ -316,7 +316,7 @@ static struct manifest_item item_after(const struct manifest *manifest, uint64_t
 static void generate(struct manifest *manifest, uint64_t size)
 {
     struct tiering_options options = TIERING_DEFAULTS;
-    RING_PUSH(&manifest->epochs, struct tier_epoch) = (struct tier_epoch){1, 1};
+    RING_PUSH(&manifest->epochs, struct tier_epoch) = (struct tier_epoch){.number = 1, .stream_id = 1};
     bool fits = true;
     for (uint64_t count = 1; manifest_size(manifest) < size; count++) {
         struct manifest_item item = item_after(manifest, options.object_size);
