@@ -201,6 +201,21 @@ def test_a_policy_tiers_an_existing_stream_which_stays_readable_without_it(new_s
     replay(site, range(15))
 
 
+@only_directory
+def test_a_stream_that_was_tiered_while_empty_compacts_like_any_other(new_site):
+    site = new_site()
+    declare(site)
+    set_policy(site, {"local-retention-bytes": 1000000})
+    set_policy(site, {"stream-compaction-header": "key", "max-length-bytes": 30000})
+    site.publish("s", body_of(0), headers={"key": "rare"})
+    for offset in range(1, 60):
+        site.publish("s", body_of(offset), headers={"key": "frequent"})
+        if offset % 10 == 0:
+            site.api("POST", "queues/%2F/s/compact")
+            eventually(lambda: site.queue("s")["local_bytes"] < 10000)
+    replay(site, [0])
+
+
 # ---- Readers ----
 
 def check_readers(site, middle, end):
@@ -291,9 +306,9 @@ def test_an_orphan_is_collected_only_once_it_is_old(new_site, store):
         store.write(orphan, b"the upload of a deposed leader")
     for name in old, *needed:
         store.backdate(name)
-    # A sweep ends with the stale checkpoints, so this one shows when it is over.
+    # A sweep ends with the unfinished checkpoints, so this one shows when it is over.
     checkpoint = max(name for name in store.names() if name.startswith("catalog/"))
-    stale = checkpoint[:-16] + "0" * 16
+    stale = checkpoint[:-16] + "0" * 16 + ".unfinished"
     store.write(stale, store.read(checkpoint))
     site.start()
     eventually(lambda: stale not in store.names())
@@ -322,6 +337,22 @@ def test_an_outage_holds_up_only_remote_readers_and_is_reported(new_site, store)
     expect(waiting, range(12))
     await_tiered(site, 12)
     eventually(lambda: health(site).status == 200)
+
+
+@only_directory
+def test_a_leader_with_a_store_of_its_own_uploads_nothing(new_site, store, tmp_path):
+    site = new_site(3, starts=False)
+    odd = site.nodes[0]
+    odd.conf.write_text(odd.conf.read_text().replace(str(store.root), str(tmp_path / "private")))
+    site.start()
+    declare(site, local_retention_bytes=LOCAL_LIMIT)
+    assert site.leader("s") is odd
+    publish(site, 0, 8)
+    eventually(lambda: "one store that all nodes share" in odd.log)
+    assert not list((tmp_path / "private").rglob("*.data"))
+    site.disrupt("s")
+    await_tiered(site, 8)
+    replay(site.through(site.nodes[1]), range(8))
 
 
 @only_s3
@@ -379,10 +410,11 @@ def stored_streams(site):
 
 def trim_and_await_deletion(site, store, first):
     """Trims the stream past its own first object, whose deletion shows that the older epochs have had their turn."""
+    earlier = store.names()
     for end in first + 4, first + 8:
         publish(site, end - 4, end)
         await_tiered(site, end)
-    own = set(data_objects(store, first, first + 4))
+    own = set(data_objects(store, first, first + 4)) - earlier
     set_policy(site, {"max-length-bytes": FOUR_MESSAGES})
     await_row(site, first_offset=first + 4)
     eventually(lambda: not own & store.names())
@@ -443,6 +475,58 @@ def test_clusters_that_share_a_prefix_keep_their_streams_apart(new_site, store):
 
 
 @only_directory
+def test_ownership_is_refused_while_the_original_has_later_messages(new_site):
+    original, trial = new_site(), new_site()
+    fill(original, 4)
+    ctl(trial, "restore_stream", "s")
+    publish(original, 4, 8)
+    await_tiered(original, 8)
+    trial.restart()
+    eventually(lambda: [row["next_offset"] for row in stored_streams(trial)] == [8])
+    assert "--force" in ctl(trial, "take_stream_ownership", "s", status=65)
+    await_row(trial, remote_inherited_epochs=1)
+    ctl(trial, "take_stream_ownership", "s", "--force")
+    await_row(trial, remote_inherited_epochs=0)
+
+
+@only_directory
+def test_a_restore_falls_back_from_a_corrupt_checkpoint_and_says_so(new_site, store):
+    lost, site = new_site(), new_site()
+    fill(lost, 4, 8)
+    eventually(lambda: [row["next_offset"] for row in stored_streams(lost)] == [8])
+    lost.stop()
+    last = max(name for name in store.names() if name.startswith("catalog/"))
+    store.write(last, store.read(last)[:-1])
+    assert re.search(f"Warning: .*{last}", ctl(site, "restore_stream", "s"))
+    replay(site, range(4))
+
+
+@only_directory
+def test_a_node_that_was_rolled_back_leaves_the_later_objects_alone(new_site, store, tmp_path):
+    site = new_site()
+    fill(site, 4)
+    site.stop()
+    data = site.nodes[0].data
+    shutil.copytree(data, tmp_path / "snapshot")
+    site.restart()
+    for end in 8, 12:
+        publish(site, end - 4, end)
+        await_tiered(site, end)
+    site.stop()
+    # A snapshot of a disk keeps the identity of each file.
+    os.replace(data / "origin", tmp_path / "snapshot" / "origin")
+    shutil.rmtree(data)
+    os.rename(tmp_path / "snapshot", data)
+    later = set(data_objects(store))
+    for name in later:
+        store.backdate(name)
+    site.restart()
+    await_row(site, remote_inherited_epochs=1)
+    trim_and_await_deletion(site, store, 4)
+    assert later <= store.names() and 12 in [row["next_offset"] for row in stored_streams(site)]
+
+
+@only_directory
 def test_restoring_and_taking_ownership_need_the_configure_permission(new_site):
     site = new_site()
     fill(site, 4)
@@ -454,7 +538,7 @@ def test_restoring_and_taking_ownership_need_the_configure_permission(new_site):
 
 
 @only_directory
-@pytest.mark.parametrize("way", ["backup", "force-standalone"])
+@pytest.mark.parametrize("way", ["backup", "force-standalone", "cp"])
 def test_a_copy_of_a_node_never_deletes_the_objects_of_the_original(new_site, store, way):
     original, copy = new_site(), new_site(starts=False)
     fill(original, 4)
@@ -464,7 +548,7 @@ def test_a_copy_of_a_node_never_deletes_the_objects_of_the_original(new_site, st
     else:
         original.stop()
         shutil.copytree(original.nodes[0].data, node.data)
-        assert node.run("--force-standalone").returncode == 0
+        assert way == "cp" or node.run("--force-standalone").returncode == 0
         original.start()
     shared = set(data_objects(store))
     copy.start()

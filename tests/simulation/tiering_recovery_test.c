@@ -45,8 +45,10 @@ Test(tiering_recovery, members_that_do_not_share_the_store_keep_their_local_copi
         sim_bucket_init(&own[i], i);
         hosts[i + 1].node.bucket = &own[i];
     }
-    start_and_upload(NO_TABLE);
+    tiered_start(cluster, TABLE(ENTRY("x-local-retention-bytes", field_long(0))));
+    publish(&hosts[0], COUNT);
     world_run(&cluster->world, 20000);
+    cr_assert_eq(sim_bucket_count(&cluster->bucket, "streams/*.data"), 0);
     cr_assert(stream_tier_status(&tiered_leader(cluster)->queue).is_behind);
     for (size_t i = 0; i < cluster->size; i++) {
         cr_assert_eq(stream_local_first(tiered_member(&hosts[i])), 0);

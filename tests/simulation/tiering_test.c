@@ -266,7 +266,7 @@ static const char *find_orphan(struct tiering_run *run)
     const struct sim_bucket *bucket = &run->cluster.bucket;
     const struct stream *leader = tiered_leader(&run->cluster);
     struct ring names = RING_OF(struct object_name);
-    const char *orphan = sim_bucket_count(bucket, "catalog/*") == 1 ? NULL : "an old checkpoint";
+    const char *orphan = sim_bucket_count(bucket, "catalog/*") <= 2 ? NULL : "an old checkpoint";
     if (!leader)
         return "unknown";
     stored_stream_check(bucket, &leader->tier->manifest, leader->first_offset, &names);

@@ -349,7 +349,7 @@ static void restore_from(const struct manifest *manifest)
     buffer_free(&body);
 }
 
-Test(tiering, a_manifest_for_100_terabytes_is_small_and_costs_the_start_no_request)
+Test(tiering, a_manifest_for_100_terabytes_is_small_and_costs_the_start_no_read)
 {
     const uint64_t size = UINT64_C(100) * 1000 * 1000 * 1000 * 1000;
     struct manifest generated = MANIFEST_EMPTY;
@@ -368,9 +368,9 @@ Test(tiering, a_manifest_for_100_terabytes_is_small_and_costs_the_start_no_reque
     node_start(&node);
     clock_gettime(CLOCK_MONOTONIC, &after);
     const uint64_t *requests = node.options.tiering.store->counts.requests;
-    /* The only request is for the marker, which the node writes once it is ready, and does not wait for. */
-    cr_assert_eq(requests[OBJECT_GET] + requests[OBJECT_LIST] + requests[OBJECT_DELETE], 0);
-    cr_assert_eq(requests[OBJECT_PUT], 1);
+    /* Once it is ready, the node checks the store, and does not wait for that. It reads no object. */
+    cr_assert_eq(requests[OBJECT_GET] + requests[OBJECT_DELETE], 0);
+    cr_assert_leq(requests[OBJECT_PUT] + requests[OBJECT_LIST], 2);
     const struct manifest *manifest = &stream()->tier->manifest;
     size_t memory = (size_t)manifest->items.capacity * manifest->items.item_size;
     struct buffer snapshot = {0};
