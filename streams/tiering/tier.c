@@ -217,6 +217,9 @@ void tier_restore(struct stream *stream, struct scanner *in)
     tier_reset(tier);
     manifest_restore(&tier->manifest, in);
     tier->pending_since = tier->manifest.end.timestamp;
+    /* The checkpoint that has been restored is still in the store. */
+    if (tier->leader)
+        tier->leader->checkpoints.written.end = tier->manifest.end.offset;
 }
 
 struct buffer *tier_begin_record(struct tier *tier, enum tier_record kind)

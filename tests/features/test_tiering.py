@@ -436,6 +436,7 @@ def test_a_new_cluster_restores_a_stream_and_deletes_its_objects_only_as_their_o
     assert "has no stream 'other'" in ctl(site, "restore_stream", "other", status=65)
     assert "from 0 to before 8" in ctl(site, "restore_stream", "s")
     await_row(site, tiered=True, first_offset=0, next_offset=8, local_first_offset=8, remote_inherited_epochs=1)
+    assert site.queue("s")["upload_lag"] == 0
     assert site.queue("s")["local_bytes"] < 1000 and group(site)["offset"] == 3
     replay(site, range(8))
     replay(site, range(3, 8), stream_group="g")
