@@ -8,15 +8,12 @@
 
 struct tiering_options tiering_service_open(struct server *server)
 {
-    struct object_store_config config = server->config->object_store;
-    /* A check of the configuration must not create the directory, perhaps as another user. */
-    if (server->trial_of && config.directory)
-        config.directory = (char *)server->data_directory;
-    server->object_store = server_open_object_store(&server->reactor, &config);
+    const struct object_store_config *config = &server->config->object_store;
+    server->object_store = server_open_object_store(&server->reactor, config);
     struct tiering_options options = TIERING_DEFAULTS;
     options.store = server->object_store;
-    options.upload_interval = (uint64_t)config.upload_interval;
-    options.cache_size = (size_t)config.cache_size;
+    options.upload_interval = (uint64_t)config->upload_interval;
+    options.cache_size = (size_t)config->cache_size;
     return options;
 }
 
@@ -47,6 +44,10 @@ static bool begin_new_epochs(struct server *server, struct error *err)
 
 static bool prepare(struct server *server, struct error *err)
 {
+    const char *directory = server->config->object_store.directory;
+    /* A check of the configuration must not create the directory, perhaps as another user. */
+    if (directory && !server->trial_of && !server_create_store_directory(&server->disk.disk, directory, err))
+        return false;
     if (server->object_store && !epoch_marker_write_if_copied(&server->disk.disk, server->data_directory, err))
         return false;
     if (disk_has(&server->disk.disk, EPOCH_MARKER) && !begin_new_epochs(server, err))

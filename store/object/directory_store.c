@@ -11,6 +11,8 @@
 #include "core/base/logger.h"
 #include "core/net/worker_pool.h"
 
+#define ROOT_FILE "leveret-store"
+
 enum { CREATE_ATTEMPTS_MAX = 100, WRITE_SLICES_MAX = 256, DIRECTORY_BATCH = OBJECT_LIST_MAX + 1 };
 enum { OPEN_DIRECTORY = O_RDONLY | O_DIRECTORY | O_CLOEXEC };
 
@@ -206,7 +208,8 @@ static void keep_first_batch(struct ring *names)
 static bool name_entry(struct object_name *name, const char *parent, DIR *directory, const struct dirent *entry,
                        const char *after)
 {
-    if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
+    if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0 ||
+        (!*parent && strcmp(entry->d_name, ROOT_FILE) == 0))
         return false;
     struct stat status;
     bool is_directory = entry->d_type == DT_DIR;
@@ -316,7 +319,11 @@ static void run_attempt(struct thread_job *job)
         error_format(&attempt->err, ERROR_UNAVAILABLE, "cannot open %s: %s", root, strerror(errno));
         return;
     }
-    if (is_below_root(bytes_of(attempt->request->name.text)))
+    if (faccessat(attempt->root, ROOT_FILE, F_OK, 0) != 0)
+        error_format(&attempt->err, ERROR_UNAVAILABLE,
+                     "cannot find %s/" ROOT_FILE ": %s; mount the store, or create that file to use a new one", root,
+                     strerror(errno));
+    else if (is_below_root(bytes_of(attempt->request->name.text)))
         operations[attempt->request->operation](attempt);
     else
         error_format(&attempt->err, ERROR_INVALID, "the name has a part that is empty, '.' or '..'");
@@ -358,17 +365,21 @@ static void close_store(struct object_store *base)
     free(store);
 }
 
-static void create_root(const char *root)
+bool directory_store_create(const char *root)
 {
-    if (access(root, F_OK) == 0)
-        return;
-    char *path = xformat("%s/", root);
-    if (!make_parents(AT_FDCWD, path))
-        logger_warning("cannot create the object store's directory %s: %s", root, strerror(errno));
-    /* A parent that existed before may be unreadable or on a read-only file system, so a failure here is no fault. */
-    while (cut_to_parent(path))
-        sync_directory(AT_FDCWD, *path ? path : "/");
+    char *path = xformat("%s/" ROOT_FILE, root);
+    bool ok = access(path, F_OK) == 0;
+    if (!ok) {
+        int file = make_parents(AT_FDCWD, path) ? open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600) : -1;
+        ok = file >= 0 && close(file) == 0;
+        if (!ok)
+            logger_warning("cannot create the object store's directory %s: %s", root, strerror(errno));
+        /* A parent that existed before may be unreadable or on a read-only file system, so a failure is no fault. */
+        while (cut_to_parent(path))
+            sync_directory(AT_FDCWD, *path ? path : "/");
+    }
     free(path);
+    return ok;
 }
 
 struct object_store *directory_store_open(struct reactor *reactor, const char *root)
@@ -379,6 +390,5 @@ struct object_store *directory_store_open(struct reactor *reactor, const char *r
     store->root = xstrdup(root);
     worker_pool_open(&store->reads, reactor, THREAD_POOL_SIZE_MAX);
     worker_pool_open(&store->others, reactor, THREAD_POOL_SIZE_MAX);
-    create_root(root);
     return &store->store;
 }

@@ -28,7 +28,7 @@ class Directory:
     def names(self):
         """Unlike a glob, a walk tolerates folders that the broker removes meanwhile."""
         return {os.path.relpath(f"{folder}/{file}", self.root) for folder, _, files in os.walk(self.root)
-                for file in files}
+                for file in files} - {"leveret-store"}
 
     def read(self, name):
         return (self.root / name).read_bytes()

@@ -340,6 +340,21 @@ def test_an_outage_holds_up_only_remote_readers_and_is_reported(new_site, store)
 
 
 @only_directory
+def test_a_node_that_restarts_without_its_mount_uploads_nothing_to_the_mount_point(new_site, store):
+    site = new_site()
+    fill(site, 4)
+    with store.down():
+        store.root.mkdir()
+        site.restart()
+        publish(site, 4, 8)
+        eventually(lambda: "mount the store" in health(site).json.get("reason", ""))
+        await_row(site, local_first_offset=2, remote_next_offset=4)
+        store.root.rmdir()
+    await_tiered(site, 8)
+    replay(site, range(8))
+
+
+@only_directory
 def test_a_leader_with_a_store_of_its_own_uploads_nothing(new_site, store, tmp_path):
     site = new_site(3, starts=False)
     odd = site.nodes[0]

@@ -16,6 +16,7 @@ static void set_up(void)
 {
     cr_assert(mkdtemp(directory) && chdir(directory) == 0);
     reactor_open(&bench.reactor);
+    cr_assert(directory_store_create("new/root"));
     bench.store = directory_store_open(&bench.reactor, "new/root");
 }
 
@@ -128,11 +129,24 @@ Test(directory_store, without_its_root_the_store_is_unavailable)
     cr_assert_eq(objects_get(&bench, "a/b", 0, 1), ERROR_NONE);
 }
 
+Test(directory_store, an_empty_mount_point_is_not_taken_for_the_store)
+{
+    cr_assert(rename("new/root", "away") == 0 && mkdir("new/root", 0700) == 0);
+    cr_assert_eq(objects_put(&bench, "a/c", "1"), ERROR_UNAVAILABLE);
+    cr_assert_eq(objects_get(&bench, "a/b", 0, 1), ERROR_UNAVAILABLE);
+    cr_assert_eq(objects_list(&bench, "a/", ""), ERROR_UNAVAILABLE);
+    cr_assert_eq(objects_delete(&bench, "a/b"), ERROR_UNAVAILABLE);
+    assert_contains(bench.last->err.text, "new/root/leveret-store");
+    create_file("new/root/leveret-store");
+    cr_assert_str_eq(listing("", ""), "");
+}
+
 Test(directory_store, a_root_that_cannot_be_created_is_logged)
 {
     create_file("file");
     object_store_close(bench.store);
     captured_log_begin();
+    cr_assert_not(directory_store_create("file/root"));
     bench.store = directory_store_open(&bench.reactor, "file/root");
     assert_contains(captured_log_end(), "cannot create the object store's directory file/root");
     cr_assert_eq(objects_get(&bench, "a", 0, 1), ERROR_UNAVAILABLE);
