@@ -269,6 +269,9 @@ void proxy_drop_consumers(struct proxy *proxy)
 static void take_dropped(struct proxy_consumer *own, struct scanner *in)
 {
     struct error cause = remote_scan_error(in);
+    /* The intact messages before a damaged one still reach the client. */
+    if (own->arrived.count)
+        deliver_arrived(&own->deliver_arrived);
     struct request *request = find_call(own);
     if (request) {
         request->err = cause;

@@ -417,6 +417,22 @@ def test_a_missing_and_a_corrupt_object_are_named_and_never_skipped(new_site, st
     replay(site, range(6, 8), 6)
 
 
+@only_directory
+def test_a_reader_on_another_node_gets_the_messages_before_a_missing_object(new_site, store):
+    site = new_site(3)
+    fill(site, 4, 8)
+    store.delete(data_objects(store, first=4)[0])
+    leader = site.leader("s")
+    bodies = []
+    with contextlib.closing(Amqp(next(node for node in site.nodes if node is not leader))) as reader:
+        reader.call(Basic.Qos(prefetch_count=10))
+        reader.call(Basic.Consume(queue="s", arguments=spell(stream_offset=0)))
+        with pytest.raises(Refused):
+            while True:
+                bodies.append(reader.receive())
+    assert len([frame for frame in bodies if isinstance(frame, Basic.Deliver)]) == 4
+
+
 # ---- Recovery ----
 
 def stored_streams(site):
