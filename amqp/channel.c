@@ -144,6 +144,10 @@ static void replay(struct amqp_connection *connection, uint16_t number, struct d
     while (taken.start < taken.frames.size && connection->state == CONNECTION_RUNNING) {
         struct channel *channel = amqp_channel(connection, number);
         if (channel && channel->wait) {
+            /* A frame that waits for a permission has just been deferred again, and still precedes the rest. */
+            struct deferred_frames repeated = take_deferred(channel);
+            taken.start -= repeated.frames.size - repeated.start;
+            buffer_free(&repeated.frames);
             if (taken.start > taken.frames.size / 2) {
                 buffer_consume(&taken.frames, taken.start);
                 taken.start = 0;
@@ -204,6 +208,19 @@ struct request *channel_wait(struct channel *channel,
     *channel->wait = (struct channel_wait){.request.done.run = end_wait, .channel = channel, .finish = finish};
     channel->connection->waiting_channels++;
     return &channel->wait->request;
+}
+
+void channel_await_access(struct channel *channel, void (*finish)(struct channel *channel, struct channel_wait *wait))
+{
+    free(take_wait(channel));
+    channel->no_wait = true;
+    client_await_access(channel_client(channel), &channel_wait(channel, finish)->done);
+}
+
+static void defer(struct channel *channel, struct frame frame)
+{
+    buffer_add(&channel->deferred.frames, frame_bytes(frame));
+    channel->connection->deferred_size += frame_bytes(frame).size;
 }
 
 /* ---- The channel's own methods ---- */
@@ -332,6 +349,7 @@ static struct channel *create(struct amqp_connection *connection, uint16_t numbe
     *channel = (struct channel){
         .connection = connection,
         .number = number,
+        .began = ++connection->base.client.sessions_begun,
         .session = {&connection->base.client, &connection->base, number, .meter = &channel->meter},
         .raise_fault.run = raise_fault,
     };
@@ -348,9 +366,9 @@ void channel_receive(struct amqp_connection *connection, struct frame frame)
     if (!channel && !(channel = create(connection, frame.channel)))
         return;
     struct error err;
+    channel_client(channel)->session_began = channel->began;
     if (channel->wait) {
-        buffer_add(&channel->deferred.frames, frame_bytes(frame));
-        connection->deferred_size += frame_bytes(frame).size;
+        defer(channel, frame);
     } else if (channel->closing) {
         receive_while_closing(channel, frame);
     } else if (channel->incoming.state != CONTENT_NONE) {
@@ -359,6 +377,11 @@ void channel_receive(struct amqp_connection *connection, struct frame frame)
     } else if (!receive_method(channel, frame, &err)) {
         if (channel->wait)
             err = channel->wait->request.err;
-        channel_fail(channel, &err, channel->method);
+        if (err.code != ERROR_PENDING) {
+            channel_fail(channel, &err, channel->method);
+            return;
+        }
+        channel_await_access(channel, NULL);
+        defer(channel, frame);
     }
 }

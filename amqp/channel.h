@@ -33,6 +33,7 @@ struct channel {
     struct amqp_connection *connection;
     uint16_t number;
     bool opened, closing;
+    uint64_t began; /* See `session_began` in struct client. */
     struct bytes last_queue;
     struct meter *meter;
 
@@ -90,6 +91,8 @@ bool channel_reply(struct channel *channel, const union method_argument *argumen
 /* Begins to wait for the request that it returns. On success `finish` runs or, for NULL, the bare reply is sent. */
 struct request *channel_wait(struct channel *channel,
                              void (*finish)(struct channel *channel, struct channel_wait *wait));
+/* After ERROR_PENDING. `finish` is as for channel_wait(), but for NULL no reply is sent. */
+void channel_await_access(struct channel *channel, void (*finish)(struct channel *channel, struct channel_wait *wait));
 /* Replaces an empty queue name with that of the last queue declared. */
 bool channel_expand_queue(const struct channel *channel, struct bytes *name, struct error *err);
 

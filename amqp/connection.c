@@ -156,6 +156,16 @@ static void receive_while_closing(struct amqp_connection *connection, struct fra
         connection_drop(&connection->base, NULL);
 }
 
+static void answer_update_secret(struct connection *base, enum error_code code)
+{
+    struct error err;
+    error_format(&err, ERROR_NOT_ALLOWED, "New secret was refused by one of the backends");
+    if (code)
+        amqp_fail(amqp_connection_of(base), &err, CONNECTION_UPDATE_SECRET);
+    else
+        amqp_send(amqp_connection_of(base), CONNECTION_UPDATE_SECRET_OK, NULL);
+}
+
 static void receive_method(struct amqp_connection *connection, struct bytes payload)
 {
     enum method method;
@@ -168,8 +178,7 @@ static void receive_method(struct amqp_connection *connection, struct bytes payl
     } else if (connection->state != CONNECTION_RUNNING) {
         handshake_receive(connection, method, &in);
     } else if (method == CONNECTION_UPDATE_SECRET) {
-        /* Passwords do not expire, so there is nothing to renew. */
-        amqp_send(connection, CONNECTION_UPDATE_SECRET_OK, NULL);
+        login_renew(&connection->base, scan_long(&in), answer_update_secret);
     } else {
         error_format(&err, ERROR_BAD_STATE, "unexpected method in connection state running");
         amqp_fail(connection, &err, method);

@@ -62,10 +62,36 @@ static struct message *take_message(struct channel *channel)
     return message;
 }
 
+static bool accept_message(struct channel *channel, struct message *message, bool mandatory, struct error *err);
+
+static void accept_permitted(struct channel *channel, struct channel_wait *wait)
+{
+    struct error err;
+    if (!accept_message(channel, take_message(channel), channel->incoming.mandatory, &err))
+        channel_fail(channel, &err, BASIC_PUBLISH);
+}
+
+/* Keeps the message, in case a back end has to be asked first. */
+static bool publish_or_wait(struct channel *channel, struct message *message, bool mandatory, struct error *err)
+{
+    channel_client(channel)->session_began = channel->began;
+    bool ok = sender_publish(&channel->sender, message_hold(message), mandatory, err);
+    if (ok || err->code != ERROR_PENDING) {
+        message_release(message);
+        return ok;
+    }
+    channel->incoming.message = message;
+    channel->incoming.mandatory = mandatory;
+    channel->connection->incoming += message_data_size(message);
+    channel_await_access(channel, accept_permitted);
+    return true;
+}
+
 /* Takes over the reference to `message`. */
 static bool accept_message(struct channel *channel, struct message *message, bool mandatory, struct error *err)
 {
-    bool ok = sender_publish(&channel->sender, message, mandatory, err);
+    bool ok = client_may_wait(channel_client(channel)) ? publish_or_wait(channel, message, mandatory, err)
+                                                       : sender_publish(&channel->sender, message, mandatory, err);
     if (sender_is_busy(&channel->sender)) {
         channel->no_wait = true;
         channel_wait(channel, NULL);

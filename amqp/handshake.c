@@ -125,7 +125,8 @@ static void open_vhost(struct amqp_connection *connection, struct scanner *in)
 {
     struct error err;
     if (!connection_enter(&connection->base, scan_short(in), &err)) {
-        amqp_fail(connection, &err, CONNECTION_OPEN);
+        if (!connection_awaits_access(&connection->base, &err))
+            amqp_fail(connection, &err, CONNECTION_OPEN);
         return;
     }
     amqp_send(connection, CONNECTION_OPEN_OK, ARGUMENTS({.string = BYTES("")}));

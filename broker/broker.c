@@ -198,6 +198,7 @@ void broker_close(struct broker *broker)
     route_free(broker->dead_letter_route);
     alarms_close(&broker->alarms);
     cache_close(&broker->cache);
+    free(broker->login_throttle);
     free(broker);
 }
 

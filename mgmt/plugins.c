@@ -28,6 +28,10 @@ const struct plugin_row plugin_rows[] = {
     {"rabbitmq_queue_federation", PLUGIN_BUILT_IN, "rabbitmq_federation_common"},
     {"rabbitmq_federation_management", PLUGIN_BUILT_IN, "rabbitmq_federation"},
     {"rabbitmq_federation_prometheus", PLUGIN_BUILT_IN, "rabbitmq_federation"},
+    {"rabbitmq_auth_backend_oauth2", PLUGIN_BUILT_IN, NULL},
+    {"rabbitmq_auth_backend_ldap", PLUGIN_BUILT_IN, NULL},
+    {"rabbitmq_auth_backend_http", PLUGIN_BUILT_IN, NULL},
+    {"rabbitmq_auth_backend_cache", PLUGIN_BUILT_IN, NULL},
     {"rabbitmq_trust_store", PLUGIN_UNSAFE, NULL},
     {0},
 };

@@ -107,6 +107,7 @@ static bool open_broker(struct server *server, struct request *ready, struct err
         .default_read = config->default_read,
         .starts_empty = config->definitions != NULL,
         .loopback_users = &config->loopback_users,
+        .auth = &server->auth,
         .cache_budget = CACHE_DEFAULT_BUDGET,
         .node_name = server->node_name,
         .cluster_name = config->cluster_name,
@@ -344,6 +345,7 @@ bool server_run(const struct config *config, const char *data_directory, const c
     watch_signal(&server.hangup, &server.reactor, SIGHUP, on_hangup);
     const char *pid_file = trial_of ? NULL : config->pid_file;
     bool is_set_up = read_plugins(&server, err) && ports_open_tls(&server, err) &&
+                     auth_chain_open(&server.auth, &server.reactor, &config->auth, err) &&
                      store_may_open(&server.disk.disk, err) && (trial_of || control_open(&server, err)) &&
                      write_pid_file(pid_file, err);
     bool ok = is_set_up && run_until_terminated(&server, err);
@@ -353,6 +355,7 @@ bool server_run(const struct config *config, const char *data_directory, const c
     control_close(&server);
     socket_abandon_all(&server.reactor);
     ports_close_tls(&server);
+    auth_chain_close(&server.auth);
     watch_stop(&server.hangup);
     for (size_t i = 0; i < DISK_WORKER_COUNT; i++)
         watch_stop(&server.disk_watches[i].watch);

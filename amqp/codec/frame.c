@@ -7,6 +7,7 @@ struct reply_code reply_code_of(enum error_code code)
     static const struct reply_code codes[ERROR_CODE_COUNT] = {
         [ERROR_FORCED_CLOSE] = {320, "CONNECTION_FORCED"},
         [ERROR_DENIED] = {403, "ACCESS_REFUSED"},
+        [ERROR_PENDING] = {403, "ACCESS_REFUSED"},
         [ERROR_NOT_FOUND] = {404, "NOT_FOUND"},
         [ERROR_EXISTS] = {405, "RESOURCE_LOCKED"},
         [ERROR_CONFLICT] = {405, "RESOURCE_LOCKED"},

@@ -1,6 +1,7 @@
 #include "bridges/mirror/mirror.h"
 
 #include "bridges/stream_copy.h"
+#include "broker/auth/access.h"
 #include "broker/model/stream_gate.h"
 #include "broker/ops/stream_access.h"
 #include "core/base/logger.h"

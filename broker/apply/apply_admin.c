@@ -72,7 +72,7 @@ static void recheck_clients(struct broker *broker, const struct user *user)
     if (user->connection_count == 0)
         return;
     HASH_EACH (client, &broker->clients, struct client, by_id) {
-        if (client->principal->user_id != user->id)
+        if (client->principal->user_id != user->id || !principal_is_internal(client->principal))
             continue;
         principal_refresh(client->principal, user);
         if (client->vhost && client->recheck_permissions)

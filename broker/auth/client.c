@@ -2,40 +2,83 @@
 
 #include <inttypes.h>
 
+#include "broker/auth/access.h"
 #include "broker/model/node_limits.h"
 #include "broker/model/state.h"
 #include "broker/topology/proposals.h"
 #include "core/message/table.h"
+
+/* Routes remember their checks for as long as the generation lasts. */
+static void recheck(struct client *client)
+{
+    client->broker->generation++;
+    if (client->vhost && client->recheck_permissions)
+        client->recheck_permissions(client);
+}
+
+/* As in RabbitMQ, a connection of AMQP 0-9-1 stays, so that it can still renew its token. */
+static void on_expiry(struct timer *timer)
+{
+    struct client *client = CONTAINER_OF(timer, struct client, expiry);
+    struct error reason;
+    error_format(&reason, ERROR_DENIED, "the token of user '%.*s' has expired", BYTES_ARGS(client->principal->name));
+    if (client->protocol == PROTOCOL_AMQP_091)
+        recheck(client);
+    else
+        client->force_close(client, &reason);
+}
+
+static void watch_expiry(struct client *client)
+{
+    struct loop *loop = client->broker->loop;
+    uint64_t expires_at = client->principal->expires_at;
+    client->expiry.fire = on_expiry;
+    if (expires_at)
+        timer_set(loop, &client->expiry, expires_at - MIN(loop->now, expires_at));
+    else
+        timer_cancel(loop, &client->expiry);
+}
+
+void client_renew(struct client *client, struct principal *principal)
+{
+    struct principal *old = client->principal;
+    client->principal = principal_hold(principal);
+    principal_release(old);
+    watch_expiry(client);
+    recheck(client);
+}
 
 bool client_login(struct client *client, struct broker *broker, struct principal *principal, struct error *err)
 {
     const struct user *user = principal_user(broker, principal);
     if (user)
         principal_refresh(principal, user);
-    else if (!principal->is_operator)
+    else if (principal_is_internal(principal))
         return error_set(err, ERROR_DENIED, "user '%.*s' is deleted", BYTES_ARGS(principal->name));
     client->broker = broker;
     client->principal = principal_hold(principal);
     client->id = ++broker->last_client_id;
     list_init(&client->exclusive_queues);
     hash_add(&broker->clients, &client->by_id, hash_key_u64(&client->id));
+    watch_expiry(client);
     return true;
 }
 
-/* A user's clients are closed before it is deleted. NULL for the operator. */
+/* A user's clients are closed before it is deleted. NULL unless the user is internal. */
 static struct user *user_of(const struct client *client)
 {
     return principal_user(client->broker, client->principal);
 }
 
-static bool check_connection_limits(const struct user *user, const struct vhost *vhost, struct error *err)
+static bool check_connection_limits(const struct client *client, const struct vhost *vhost, struct error *err)
 {
+    const struct user *user = user_of(client);
     int64_t limit = table_integer(vhost->description, VHOST_MAX_CONNECTIONS, -1);
     if (limit >= 0 && vhost->connection_count >= limit)
         return error_set(err, ERROR_NOT_ALLOWED,
                          "access to vhost '%.*s' refused for user '%.*s': connection limit (%" PRId64 ") is reached",
-                         BYTES_ARGS(vhost->name), BYTES_ARGS(user->name), limit);
-    limit = table_integer(user->description, USER_MAX_CONNECTIONS, -1);
+                         BYTES_ARGS(vhost->name), BYTES_ARGS(client->principal->name), limit);
+    limit = user ? table_integer(user->description, USER_MAX_CONNECTIONS, -1) : -1;
     if (limit >= 0 && user->connection_count >= limit)
         return error_set(err, ERROR_NOT_ALLOWED,
                          "connection refused for user '%.*s': user connection limit (%" PRId64 ") is reached",
@@ -49,10 +92,8 @@ bool client_enter(struct client *client, struct bytes name, struct error *err)
     if (!vhost)
         return error_set(err, ERROR_NOT_ALLOWED, "vhost %.*s not found", BYTES_ARGS(name));
     struct user *user = user_of(client);
-    if (user && !principal_permission(client->broker, client->principal, (struct permission_scope){.vhost = name}))
-        return error_set(err, ERROR_NOT_ALLOWED, "access to vhost '%.*s' refused for user '%.*s'", BYTES_ARGS(name),
-                         BYTES_ARGS(client->principal->name));
-    if (!node_limits_check_connection(client->broker, err) || (user && !check_connection_limits(user, vhost, err)))
+    if (!client_check_vhost(client, name, err) || !node_limits_check_connection(client->broker, err) ||
+        (!client->principal->is_operator && !check_connection_limits(client, vhost, err)))
         return false;
     /* A change of the user reaches only the principals of clients that have entered a vhost. */
     if (user) {
@@ -84,6 +125,9 @@ void client_close(struct client *client)
         if (user_of(client))
             user_of(client)->connection_count--;
     }
+    timer_cancel(client->broker->loop, &client->expiry);
+    free(client->reserved_name);
+    client->reserved_name = NULL;
     principal_release(client->principal);
     client->principal = NULL;
     client->vhost = NULL;
@@ -111,38 +155,6 @@ void client_remove_channel(struct client *client)
     if (user_of(client))
         user_of(client)->channel_count--;
     meters_count_churn(&client->broker->meters, CHURN_CHANNEL_CLOSED);
-}
-
-const struct permission *client_topic_permission(const struct client *client, const struct exchange *exchange)
-{
-    if (!bytes_equal(exchange_type_name(exchange->spec.type), BYTES("topic")))
-        return NULL;
-    return principal_permission(client->broker, client->principal,
-                                (struct permission_scope){client->vhost->name, true, exchange->spec.name});
-}
-
-bool client_check_topic(const struct client *client, enum access access, const struct exchange *exchange,
-                        struct bytes key, struct error *err)
-{
-    const struct permission *permission = client_topic_permission(client, exchange);
-    if (!permission || pattern_matches(permission->patterns[access], key))
-        return true;
-    return error_set(err, ERROR_DENIED, "%s access to topic '%.*s' in %s refused for user '%.*s'", access_name(access),
-                     BYTES_ARGS(key), vhost_label(client->vhost, DESTINATION_EXCHANGE, exchange->spec.name).text,
-                     BYTES_ARGS(client->principal->name));
-}
-
-bool client_check_access(const struct client *client, enum access access, enum destination_kind kind, struct bytes name,
-                         struct error *err)
-{
-    if (kind == DESTINATION_EXCHANGE && name.size == 0)
-        name = BYTES("amq.default");
-    const struct permission *permission = principal_permission(client->broker, client->principal,
-                                                               (struct permission_scope){.vhost = client->vhost->name});
-    if (client->principal->is_operator || (permission && pattern_matches(permission->patterns[access], name)))
-        return true;
-    return error_set(err, ERROR_DENIED, "%s access to %s refused for user '%.*s'", access_name(access),
-                     vhost_label(client->vhost, kind, name).text, BYTES_ARGS(client->principal->name));
 }
 
 bool client_submit(struct client *client, struct command command, struct request *request)

@@ -2,8 +2,9 @@
  * Ownership: it lives inside the front end's connection, which zeroes it before client_login(). */
 #pragma once
 
-#include "broker/auth/principal.h"
+#include "broker/auth/authentication.h"
 #include "broker/model/declared_queue.h"
+#include "broker/model/name.h"
 #include "broker/stats/protocol.h"
 #include "broker/stats/report.h"
 #include "broker/topology/command.h"
@@ -24,10 +25,18 @@ struct client {
     struct list exclusive_queues;
     bool is_visiting;
     uint64_t preferred_node; /* Is to lead the queues that it declares; zero to leave that to their locators. */
+
+    /* The rest matters only with an external back end. The two counts are times as in decisions.h. A front end that
+     * has several sessions sets the second to the start of the one that is acting. */
+    uint64_t sessions_begun, session_began;
+    struct timer expiry;
+    struct name *reserved_name; /* A generated name whose permission is being asked for, or NULL. */
 };
 
 /* Holds the principal. Fails if its user has been deleted since the authentication. */
 bool client_login(struct client *client, struct broker *broker, struct principal *principal, struct error *err);
+/* Replaces the principal by a later one of the same user. The front end then checks its access to the vhost. */
+void client_renew(struct client *client, struct principal *principal);
 bool client_enter(struct client *client, struct bytes vhost, struct error *err);
 /* Enters the vhost for one request, which no limit counts as a connection. Each operation still checks permissions. */
 void client_visit(struct client *client, struct vhost *vhost);
@@ -40,12 +49,6 @@ void broker_close_clients(struct broker *broker, const struct error *reason);
 bool client_add_channel(struct client *client, struct error *err);
 void client_remove_channel(struct client *client);
 
-/* NULL if the client may use any routing key on this exchange. */
-const struct permission *client_topic_permission(const struct client *client, const struct exchange *exchange);
-bool client_check_topic(const struct client *client, enum access access, const struct exchange *exchange,
-                        struct bytes key, struct error *err);
-bool client_check_access(const struct client *client, enum access access, enum destination_kind kind, struct bytes name,
-                         struct error *err);
 /* As topology_submit(), in the name of the client's user. */
 bool client_submit(struct client *client, struct command command, struct request *request);
 /* Stands in for the Erlang process of a connection, or of one of its channels. */

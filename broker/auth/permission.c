@@ -5,10 +5,9 @@
 #include "broker/model/name.h"
 #include "core/message/table.h"
 
-const char *access_name(enum access access)
+struct bytes permission_source(const struct permission *permission, enum access access)
 {
-    static const char *const names[ACCESS_COUNT] = {"configure", "write", "read"};
-    return names[access];
+    return table_string(permission->description, bytes_of(access_name(access)));
 }
 
 static void free_patterns(struct pattern *patterns[ACCESS_COUNT])

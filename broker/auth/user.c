@@ -73,6 +73,11 @@ bool user_check_password(const struct user *user, struct bytes password)
     return CRYPTO_memcmp(hash, wanted, size) == 0 && size > 0 && stored.size == size && password.size > 0;
 }
 
+struct bytes user_tags(const struct user *user)
+{
+    return table_string(user->description, USER_TAGS);
+}
+
 struct user *user_find(const struct broker *broker, struct bytes name)
 {
     return HASH_FIND(&broker->users, name, struct user, by_name);

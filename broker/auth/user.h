@@ -7,14 +7,13 @@
  */
 #pragma once
 
+#include "auth/backend.h"
 #include "broker/model/options.h"
 #include "core/base/buffer.h"
 #include "core/base/hash.h"
 #include "policy/pattern.h"
 
 struct broker;
-
-enum access { ACCESS_CONFIGURE, ACCESS_WRITE, ACCESS_READ, ACCESS_COUNT };
 
 /* A vhost or, if `topic`, the routing keys of one topic exchange in it. */
 struct permission_scope {
@@ -44,8 +43,6 @@ struct user {
 #define USER_MAX_CONNECTIONS BYTES("max-connections")
 #define USER_MAX_CHANNELS BYTES("max-channels")
 
-const char *access_name(enum access access);
-
 /* RabbitMQ's names; ends with NULL. */
 extern const char *const password_algorithm_names[];
 bool user_check_new_password(struct bytes password, const struct password_rules *rules, struct error *err);
@@ -60,12 +57,15 @@ struct user *user_find(const struct broker *broker, struct bytes name);
 /* Creates the user with that id, or replaces those entries of its description that are given. */
 void user_put(struct broker *broker, struct bytes name, uint64_t id, struct bytes description);
 void user_destroy(struct broker *broker, struct user *user);
+struct bytes user_tags(const struct user *user);
 /* Takes the same time for a NULL user, and however much of the password is right. */
 bool user_check_password(const struct user *user, struct bytes password);
 
 /* In permission.c. */
 bool permission_describe(struct buffer *out, const struct bytes patterns[ACCESS_COUNT], struct error *err);
 struct permission *permission_find(const struct user *user, struct permission_scope scope);
+/* The pattern as it was given. */
+struct bytes permission_source(const struct permission *permission, enum access access);
 /* In the patterns of a topic permission, {username} and {vhost} stand for those names. */
 bool permission_put(struct user *user, struct permission_scope scope, struct bytes description, struct error *err);
 /* A topic scope with an empty exchange clears those of all exchanges in the vhost. */

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "broker/audit/audit.h"
+#include "broker/auth/access.h"
 #include "broker/model/name.h"
 #include "broker/model/state.h"
 #include "broker/ops/operations.h"
@@ -43,6 +44,8 @@ struct mover {
     size_t sent_size; /* Of their messages. */
     /* Messages whose target was deleted before it took them. Its name may be in use again. */
     struct ring to_resend;
+    struct task permitted;
+    bool lacks_default_exchange;
     struct timer resend;
     struct ranges refusing; /* Ids of the queues that have refused a message, and so get no later ones. */
 };
@@ -121,13 +124,13 @@ static void on_pulled(struct task *task)
 /* ---- Sending ---- */
 
 /* Whether the client could have sent the message there through the exchange that it names, by its routing key alone. */
-static bool may_route(struct mover *mover, const struct message *message, const struct declared_queue *target)
+static bool may_route(struct mover *mover, const struct message *message, const struct declared_queue *target,
+                      struct error *err)
 {
     struct message_parts parts = {message_exchange(message), message_routing_key(message), .body = BYTES("")};
     parts.bcc = BYTES("");
     struct message *probe = message_compose(&parts, &(struct properties){0});
-    struct error ignored;
-    bool routed = route_find(&mover->sender.route, mover->session.client, &probe, &ignored), reaches = false;
+    bool routed = route_find(&mover->sender.route, mover->session.client, &probe, err), reaches = false;
     for (size_t i = 0; routed && i < mover->sender.route.queues.count; i++)
         reaches |= route_queue(&mover->sender.route, i) == target->handle;
     message_release(probe);
@@ -135,16 +138,23 @@ static bool may_route(struct mover *mover, const struct message *message, const 
 }
 
 /* Anyone can write an x-death header, so it gives no right. The default exchange reaches every queue. */
-static bool may_publish(struct mover *mover, const struct message *message, const struct declared_queue *target)
+static enum verdict may_publish(struct mover *mover, const struct message *message, const struct declared_queue *target)
 {
     struct error refusal;
-    if (client_check_access(mover->session.client, ACCESS_WRITE, DESTINATION_EXCHANGE, BYTES(""), &refusal) ||
-        may_route(mover, message, target))
-        return true;
+    refusal.code = ERROR_NONE;
+    if (!mover->lacks_default_exchange &&
+        client_check_access(mover->session.client, ACCESS_WRITE, DESTINATION_EXCHANGE, BYTES(""), &refusal))
+        return VERDICT_ALLOWED;
+    /* A server's refusal is soon forgotten, and would be asked for again and again. */
+    mover->lacks_default_exchange |= refusal.code == ERROR_DENIED && client_may_wait(mover->session.client);
+    if (refusal.code != ERROR_PENDING && may_route(mover, message, target, &refusal))
+        return VERDICT_ALLOWED;
+    if (refusal.code == ERROR_PENDING)
+        return VERDICT_UNKNOWN;
     error_format(&refusal, ERROR_DENIED, "user '%.*s' may not publish to %s",
                  BYTES_ARGS(mover->session.client->principal->name), target->identity.label);
     note_failure(mover, &refusal);
-    return false;
+    return VERDICT_DENIED;
 }
 
 static void send_message(struct mover *mover, struct sent_message sent, struct message *message,
@@ -159,8 +169,8 @@ static void send_message(struct mover *mover, struct sent_message sent, struct m
 static bool may_still_read(struct mover *mover)
 {
     struct error refusal;
-    if (client_check_access(mover->session.client, ACCESS_READ, DESTINATION_QUEUE,
-                            mover->consumer.queue->identity->spec.name, &refusal))
+    if (client_recheck_access(mover->session.client, ACCESS_READ, DESTINATION_QUEUE,
+                              mover->consumer.queue->identity->spec.name, &refusal))
         return true;
     abandon(mover, &refusal);
     return false;
@@ -224,27 +234,38 @@ static struct message *prepare_move(const struct message *original)
     return copy;
 }
 
-static void move_if_selected(struct mover *mover, uint64_t id, struct message *original)
+/* Returns false if it has to wait for a permission, and has done nothing. */
+static bool move_if_selected(struct mover *mover, uint64_t id, struct message *original)
 {
     struct death_record death;
     struct declared_queue *target = find_target(mover, original, &death);
     stop_if_target_fails(mover);
     if (!target)
-        return;
+        return true;
     struct message *message = is_redrive(mover) ? death_prepare_redrive(original, &death) : prepare_move(original);
-    if (may_publish(mover, message, target))
+    enum verdict verdict = may_publish(mover, message, target);
+    if (verdict == VERDICT_UNKNOWN)
+        client_await_access(mover->session.client, &mover->permitted);
+    else if (verdict == VERDICT_ALLOWED)
         send_message(mover, (struct sent_message){id, target->identity.id, message_hold(original)}, message, target);
     else if (!is_redrive(mover))
         mover->left = 0;
     message_release(message);
+    return verdict != VERDICT_UNKNOWN;
+}
+
+static void on_permitted(struct task *task)
+{
+    job_wake(&CONTAINER_OF(task, struct mover, permitted)->job);
 }
 
 static void resend(struct timer *timer)
 {
     struct mover *mover = CONTAINER_OF(timer, struct mover, resend);
     for (struct sent_message *first; (first = ring_first(&mover->to_resend)); ring_pop(&mover->to_resend)) {
-        if (mover->consumer.queue && !mover->failure.code && may_still_read(mover))
-            move_if_selected(mover, first->id, first->original);
+        if (mover->consumer.queue && !mover->failure.code && may_still_read(mover) &&
+            !move_if_selected(mover, first->id, first->original))
+            return;
         message_release(first->original);
     }
     job_wake(&mover->job);
@@ -344,9 +365,10 @@ static enum job_status take_step(struct job *job)
     if (request_is_pending(&mover->pull) || awaits_resend(mover))
         return JOB_WAIT;
     struct message *original = mover->taken;
+    if (original && mover->consumer.queue && may_still_read(mover) &&
+        !move_if_selected(mover, mover->ids.end - 1, original))
+        return JOB_WAIT;
     mover->taken = NULL;
-    if (original && mover->consumer.queue && may_still_read(mover))
-        move_if_selected(mover, mover->ids.end - 1, original);
     message_release(original);
     /* An answer that came at once may be a refusal, which the next message must not overtake. */
     take_answers(mover);
@@ -407,6 +429,7 @@ struct mover *mover_start(struct client *client, struct bytes queue, struct move
         .sent = RING_OF(struct sent_message),
         .to_resend = RING_OF(struct sent_message),
         .resend.fire = resend,
+        .permitted.run = on_permitted,
     };
     sender_init(&mover->sender, &mover->session, &sender_ops);
     sender_enable_confirms(&mover->sender);
@@ -456,6 +479,7 @@ void mover_end(struct mover *mover)
     confirm_tracker_abandon(mover->acks);
     request_slot_take(&mover->caller);
     timer_cancel(mover->job.loop, &mover->resend);
+    task_cancel(&mover->permitted);
     free_messages(&mover->sent);
     free_messages(&mover->to_resend);
     ranges_free(&mover->refusing);

@@ -1,6 +1,7 @@
 /* options.h: what the configuration tells the broker. */
 #pragma once
 
+#include "auth/chain.h"
 #include "broker/stats/alarms.h"
 #include "policy/pattern.h"
 #include "policy/queue_type.h"
@@ -51,6 +52,7 @@ struct broker_options {
     const char *default_configure, *default_write, *default_read;
     bool starts_empty;                 /* Start with no default vhost or user. */
     const struct ring *loopback_users; /* Of char pointers: the users who may log in only from this machine. */
+    struct auth_chain *auth;           /* NULL for the internal users alone. */
     size_t cache_budget;
     const char *node_name;
     const char *cluster_name; /* May be NULL. */

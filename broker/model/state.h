@@ -41,6 +41,7 @@ struct broker {
     struct route *dead_letter_route;
     struct cluster_controller *controller;
     struct audit *audit;
+    struct login_throttle *login_throttle;
 
     /* The state that the topology's commands change. */
     struct hash_table vhosts, users, parameters;

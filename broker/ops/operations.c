@@ -3,6 +3,7 @@
 #include "broker/apply/describe.h"
 #include "broker/apply/exclusive.h"
 #include "broker/audit/audit.h"
+#include "broker/auth/access.h"
 #include "broker/model/node_limits.h"
 #include "broker/model/state.h"
 #include "broker/ops/cluster_admin.h"
@@ -171,16 +172,9 @@ static bool submit_queue(struct client *client, const struct queue_spec *spec, c
     return true;
 }
 
-bool broker_declare_queue(struct client *client, struct queue_spec spec, struct name *name, struct request *request)
+static bool declare_queue(struct client *client, struct queue_spec spec, bool server_named, struct request *request)
 {
     struct error *err = &request->err;
-    *name = name_clean(spec.name);
-    if (bytes_start_with(name_bytes(name), REPLY_PSEUDO_QUEUE))
-        return broker_check_queue(client, name_bytes(name), request);
-    bool server_named = name->size == 0;
-    if (server_named)
-        *name = name_generate("amq.gen");
-    spec.name = name_bytes(name);
     spec.durable = spec.durable && !spec.exclusive;
     struct label label = vhost_label(client->vhost, DESTINATION_QUEUE, spec.name);
     if ((!server_named && !broker_check_new_name("queue", spec.name, err)) ||
@@ -204,6 +198,25 @@ bool broker_declare_queue(struct client *client, struct queue_spec spec, struct 
     else
         queue_catch_up(queue->handle, request);
     return true;
+}
+
+bool broker_declare_queue(struct client *client, struct queue_spec spec, struct name *name, struct request *request)
+{
+    *name = name_clean(spec.name);
+    if (bytes_start_with(name_bytes(name), REPLY_PSEUDO_QUEUE))
+        return broker_check_queue(client, name_bytes(name), request);
+    bool server_named = name->size == 0;
+    if (server_named) {
+        *name = client->reserved_name ? *client->reserved_name : name_generate("amq.gen");
+        free(client->reserved_name);
+        client->reserved_name = NULL;
+    }
+    spec.name = name_bytes(name);
+    bool started = declare_queue(client, spec, server_named, request);
+    /* A back end is being asked about this name, so the next try must have the same one. */
+    if (!started && server_named && request->err.code == ERROR_PENDING)
+        client->reserved_name = memcpy(xmalloc(sizeof *name), name, sizeof *name);
+    return started;
 }
 
 static bool takes_replies(const struct client *client, struct bytes name)

@@ -1,5 +1,6 @@
 #include "broker/ops/stream_access.h"
 
+#include "broker/auth/access.h"
 #include "broker/model/state.h"
 #include "broker/ops/operations.h"
 #include "broker/ops/super_stream.h"

@@ -1,6 +1,7 @@
 #include "broker/ops/super_stream.h"
 
 #include "broker/apply/describe.h"
+#include "broker/auth/access.h"
 #include "broker/model/node_limits.h"
 #include "broker/model/state.h"
 #include "broker/ops/operations.h"

@@ -1,5 +1,6 @@
 #include "broker/ops/tiering_admin.h"
 
+#include "broker/auth/access.h"
 #include "broker/model/state.h"
 #include "broker/nodes/tiering_controller.h"
 #include "broker/ops/operations.h"

@@ -1,5 +1,6 @@
 #include "broker/routing/route.h"
 
+#include "broker/auth/access.h"
 #include "broker/model/state.h"
 #include "broker/remote/reply_queue.h"
 #include "broker/topology/topology.h"
@@ -27,7 +28,7 @@ static bool find_exchange(struct route *route, struct client *client, struct byt
                          vhost_label(client->vhost, DESTINATION_EXCHANGE, name).text);
     route->generation = client->broker->generation;
     route->exchange = exchange;
-    route->checks_topics = client_topic_permission(client, exchange) != NULL;
+    route->checks_topics = client_has_topic_limits(client, ACCESS_WRITE, exchange);
     route->has_key = false;
     return true;
 }
@@ -122,6 +123,8 @@ bool route_collect(struct route *route, struct vhost *vhost, const struct messag
 static bool check_topics(const struct route *route, const struct client *client, struct error *err)
 {
     const struct ring *keys = &client->vhost->router.keys;
+    if (keys->count >= DECISIONS_MAX && client_may_wait(client))
+        return error_set(err, ERROR_DENIED, "a message has too many routing keys to ask the permission for each");
     for (size_t i = 0; i < keys->count; i++)
         if (!client_check_topic(client, ACCESS_WRITE, route->exchange, RING_AT(keys, struct bytes, i), err))
             return false;

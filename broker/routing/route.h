@@ -7,7 +7,7 @@
 struct route {
     uint64_t generation;
     struct exchange *exchange; /* Checked for this client in that generation. */
-    bool checks_topics;        /* The client has a topic permission on it. */
+    bool checks_topics;        /* Some routing keys on it may be closed to the client. */
     bool has_key;              /* `queues` serves any message with this routing key and no headers. */
     struct buffer key;
     struct ring queues;           /* Of struct queue pointers; valid until the loop's next task. */

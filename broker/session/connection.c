@@ -41,6 +41,20 @@ static void on_room(struct task *task)
     connection_resume(connection, PAUSE_FOR_ROOM);
 }
 
+bool connection_awaits_access(struct connection *connection, const struct error *err)
+{
+    if (err->code != ERROR_PENDING)
+        return false;
+    connection_pause(connection, PAUSE_FOR_ACCESS);
+    client_await_access(&connection->client, &connection->permitted);
+    return true;
+}
+
+static void on_permitted(struct task *task)
+{
+    connection_resume(CONTAINER_OF(task, struct connection, permitted), PAUSE_FOR_ACCESS);
+}
+
 bool connection_may_publish(const struct connection *connection)
 {
     struct quota *quota = connection->client.vhost->quota;
@@ -160,6 +174,8 @@ static size_t on_receive(struct link_user *user, struct bytes input)
     connection->has_received = true;
     for (size_t size = 1; size && connection->phase != PHASE_CLOSED && !connection->paused; taken += size) {
         size = connection->ops->receive(connection, bytes_skip(input, taken));
+        if (connection->paused & PAUSE_FOR_ACCESS)
+            size = 0;
         if (size && connection->phase != PHASE_CLOSED && has_unread_replies(connection))
             connection_pause(connection, PAUSE_FOR_OUTPUT);
     }
@@ -217,6 +233,7 @@ void connection_open(struct connection *connection, const struct connection_ops 
         .block.run = on_alarm,
         .unblock.run = unblock,
         .unthrottle.run = unthrottle,
+        .permitted.run = on_permitted,
         .reap.run = reap,
     };
     link->user = &connection->link_user;
@@ -251,6 +268,7 @@ void connection_begin_closing(struct connection *connection)
     task_cancel(&connection->block);
     task_cancel(&connection->unblock);
     task_cancel(&connection->unthrottle);
+    task_cancel(&connection->permitted);
     connection_resume(connection, ~0U);
 }
 

@@ -4,7 +4,7 @@
  * Threading: loop thread only. */
 #pragma once
 
-#include "broker/auth/client.h"
+#include "broker/auth/access.h"
 
 enum connection_phase {
     PHASE_OPENING,
@@ -22,6 +22,7 @@ enum pause_reason {
     PAUSE_FOR_BROKER = 1 << 4, /* Earlier frames wait for their answers. */
     PAUSE_FOR_RETRY = 1 << 5,  /* The next frame is to be handled again after a delay. */
     PAUSE_FOR_RATE = 1 << 6,   /* The vhost has reached its publish rate. */
+    PAUSE_FOR_ACCESS = 1 << 7, /* The frame is to be handled again when a back end has answered. */
 };
 
 struct connection;
@@ -81,7 +82,7 @@ struct connection {
     uint8_t silent_ticks;
 
     unsigned paused; /* Of enum pause_reason. */
-    struct task room, block, unblock, unthrottle, reap;
+    struct task room, block, unblock, unthrottle, permitted, reap;
     struct list drain_waiters; /* Tasks that wait for the link to drain. */
     struct delivery_window window;
     size_t uncommitted_size, consumers_size; /* Each has a bound; see transaction.c and receiver.c. */
@@ -106,6 +107,8 @@ void connection_pause(struct connection *connection, enum pause_reason reason);
 void connection_resume(struct connection *connection, unsigned reasons);
 /* Stops reading until the queue has room for more messages. */
 void connection_await_room(struct connection *connection, struct queue *queue);
+/* If the error is ERROR_PENDING, returns true, and has the current frame offered again when that is worth it. */
+bool connection_awaits_access(struct connection *connection, const struct error *err);
 /* Whether connection_hold_publisher() would let a publish through. */
 bool connection_may_publish(const struct connection *connection);
 /* Call it for a publish. While an alarm is raised or the vhost has reached a limit, it stops reading until that has

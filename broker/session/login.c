@@ -15,6 +15,7 @@ struct login {
     struct bytes user; /* The name that is being tried. */
     enum error_code code;
     struct timer answer;
+    struct task check_vhost;
 };
 
 void login_describe_server(const struct connection *connection, struct buffer *out)
@@ -52,14 +53,16 @@ static const char *read_credentials(enum mechanism mechanism, struct bytes respo
     if (mechanism == MECHANISM_AMQPLAIN) {
         credentials->name = table_string(response, BYTES("LOGIN"));
         credentials->password = table_string(response, BYTES("PASSWORD"));
-        return credentials->name.size ? NULL : "its AMQPLAIN response has no LOGIN";
+        return credentials->name.size || credentials->password.size ? NULL : "its AMQPLAIN response has no LOGIN";
     }
     if (mechanism != MECHANISM_PLAIN)
         return "it asked for an authentication mechanism that was not offered";
     struct bytes acting_as = bytes_take_word(&response, '\0');
     credentials->name = bytes_take_word(&response, '\0');
     credentials->password = response;
-    bool valid = credentials->name.size && (acting_as.size == 0 || bytes_equal(acting_as, credentials->name));
+    /* A token needs no name. */
+    bool valid = (credentials->name.size || credentials->password.size) &&
+                 (acting_as.size == 0 || bytes_equal(acting_as, credentials->name));
     return valid ? NULL : "its PLAIN response is malformed";
 }
 
@@ -71,64 +74,115 @@ static void answer(struct timer *timer)
     connection_resume(login.connection, PAUSE_FOR_LOGIN);
 }
 
-static void on_authenticated(struct task *task)
+static void conclude(struct login *login, const struct error *err)
 {
-    struct login *login = CONTAINER_OF(task, struct login, authentication.request.done);
     struct connection *connection = login->connection;
-    struct principal *principal = login->authentication.principal, *current = connection->client.principal;
-    struct error err = login->authentication.request.err;
-    if (principal && !current)
-        client_login(&connection->client, connection->set->broker, principal, &err);
-    else if (principal && principal->user_id != current->user_id)
-        error_format(&err, ERROR_CONFLICT, "it tried to change its user");
-    if (err.code)
-        logger_error("%s login refused on %s: %s", connection->mechanism, connection_name(connection).text, err.text);
-    client_event_login(connection, login->user, &err);
-    login->code = err.code;
-    if (err.code && connection->ops->refusal_delay)
+    if (err->code)
+        logger_error("%s login refused on %s: %s", connection->mechanism, connection_name(connection).text, err->text);
+    client_event_login(connection, err->code ? login->user : connection->client.principal->name, err);
+    login->code = err->code;
+    if (err->code && connection->ops->refusal_delay)
         timer_set(connection->loop, &login->answer, connection->ops->refusal_delay);
     else
         answer(&login->answer);
 }
 
-const char *login_start(struct connection *connection, enum mechanism mechanism, struct bytes response,
-                        login_callback *done)
+/* New credentials may lack the vhost that the client is in. */
+static void check_vhost(struct task *task)
 {
-    const struct link *link = connection->link;
-    struct credentials credentials = {.protocol = connection->ops->protocol,
-                                      .is_proven = mechanism == MECHANISM_EXTERNAL,
-                                      .from_loopback = !link->is_remote && address_is_loopback(&link->peer)};
-    const char *fault = read_credentials(mechanism, response, &credentials);
-    if (fault)
-        return fault;
+    struct login *login = CONTAINER_OF(task, struct login, check_vhost);
+    struct client *client = &login->connection->client;
+    struct error err = {0};
+    if (client->vhost && !client_check_vhost(client, client->vhost->name, &err) && err.code == ERROR_PENDING) {
+        client_await_access(client, task);
+        return;
+    }
+    err.code = err.code ? ERROR_NOT_FOUND : ERROR_NONE;
+    conclude(login, &err);
+}
+
+static void on_authenticated(struct task *task)
+{
+    struct login *login = CONTAINER_OF(task, struct login, authentication.request.done);
+    struct client *client = &login->connection->client;
+    struct principal *principal = login->authentication.principal;
+    struct error err = login->authentication.request.err;
+    if (principal && !client->principal) {
+        client_login(client, login->connection->set->broker, principal, &err);
+    } else if (principal &&
+               (principal->user_id != client->principal->user_id || principal->link != client->principal->link)) {
+        error_format(&err, ERROR_CONFLICT, "it tried to change its user");
+    } else if (principal) {
+        client_renew(client, principal);
+        check_vhost(&login->check_vhost);
+        return;
+    }
+    conclude(login, &err);
+}
+
+static struct login *begin(struct connection *connection, login_callback *done)
+{
     struct login *login = connection->login = xmalloc(sizeof *login);
     *login = (struct login){.authentication.request.done.run = on_authenticated,
                             .connection = connection,
                             .done = done,
-                            .answer.fire = answer};
-    connection->mechanism = mechanism_names[mechanism];
+                            .answer.fire = answer,
+                            .check_vhost.run = check_vhost};
     connection_pause(connection, PAUSE_FOR_LOGIN);
+    return login;
+}
 
-    struct buffer name = {0}, source = {0};
+static void submit(struct login *login, struct credentials credentials)
+{
+    const struct connection *connection = login->connection;
+    const struct link *link = connection->link;
+    struct buffer source = {0};
     buffer_format(&source, "%s %s", connection->ops->name, connection_name(connection).text);
+    struct address_text host = address_host(&link->peer);
+    credentials.protocol = connection->ops->protocol;
     credentials.source = buffer_bytes(&source);
+    credentials.host = bytes_of(host.text);
+    credentials.from_loopback = !link->is_remote && address_is_loopback(&link->peer);
+    login->user = bytes_copy(loggable_user_name(credentials.name));
+    authenticate(connection->set->broker, &credentials, &login->authentication);
+    buffer_free(&source);
+}
+
+const char *login_start(struct connection *connection, enum mechanism mechanism, struct bytes response,
+                        login_callback *done)
+{
+    struct credentials credentials = {.is_proven = mechanism == MECHANISM_EXTERNAL};
+    const char *fault = read_credentials(mechanism, response, &credentials);
+    if (fault)
+        return fault;
+    struct login *login = begin(connection, done);
+    connection->mechanism = mechanism_names[mechanism];
+    struct buffer name = {0};
     if (connection->trusted) {
         login->user = bytes_copy(connection->trusted->name);
         login->authentication.principal = principal_hold(connection->trusted);
         request_complete(&login->authentication.request, connection->loop);
     } else if (credentials.is_proven &&
-               !certificate_name(link->certificate, connection->set->login->name_field, &name)) {
+               !certificate_name(connection->link->certificate, connection->set->login->name_field, &name)) {
         error_format(&login->authentication.request.err, ERROR_DENIED,
                      "its certificate lacks the name that ssl_cert_login_from asks for");
         request_complete(&login->authentication.request, connection->loop);
     } else {
         credentials.name = credentials.is_proven ? buffer_bytes(&name) : credentials.name;
-        login->user = bytes_copy((struct bytes){credentials.name.data, MIN(credentials.name.size, UINT8_MAX)});
-        authenticate(connection->set->broker, &credentials, &login->authentication);
+        submit(login, credentials);
     }
     buffer_free(&name);
-    buffer_free(&source);
     return NULL;
+}
+
+void login_renew(struct connection *connection, struct bytes secret, login_callback *done)
+{
+    const struct principal *current = connection->client.principal;
+    if (current->expires_at)
+        submit(begin(connection, done),
+               (struct credentials){.name = current->name, .password = secret, .renews = current});
+    else
+        done(connection, ERROR_NONE);
 }
 
 void login_cancel(struct connection *connection)
@@ -137,6 +191,7 @@ void login_cancel(struct connection *connection)
         return;
     authentication_end(&connection->login->authentication);
     timer_cancel(connection->loop, &connection->login->answer);
+    task_cancel(&connection->login->check_vhost);
     bytes_free(connection->login->user);
     free(connection->login);
     connection->login = NULL;

@@ -24,11 +24,14 @@ bool login_offers(const struct connection *connection, enum mechanism mechanism)
 enum mechanism login_find_mechanism(const struct connection *connection, struct bytes name);
 
 /* Gets ERROR_NONE, or the code of a refusal that has been logged; see authenticate(). A client that is logged in
- * already must name the same user, and otherwise gets ERROR_CONFLICT. */
+ * already must name the same user, and otherwise gets ERROR_CONFLICT. It gets ERROR_NOT_FOUND if that user may no
+ * longer use its vhost. */
 typedef void login_callback(struct connection *connection, enum error_code code);
 
 /* Returns why the SASL response is unusable. Otherwise returns NULL, and stops reading until `done` has run. */
 const char *login_start(struct connection *connection, enum mechanism mechanism, struct bytes response,
                         login_callback *done);
+/* Replaces the client's token. As in RabbitMQ, a client whose login does not expire keeps it, whatever the secret. */
+void login_renew(struct connection *connection, struct bytes secret, login_callback *done);
 /* Does nothing unless a login is under way. */
 void login_cancel(struct connection *connection);

@@ -1,5 +1,6 @@
 #include "broker/session/receiver.h"
 
+#include "broker/auth/access.h"
 #include "broker/model/node_limits.h"
 #include "broker/ops/operations.h"
 #include "broker/ops/stream_access.h"
@@ -109,8 +110,8 @@ void receiver_recheck_permissions(struct receiver *receiver)
     LIST_EACH (own, &receiver->consumers, struct session_consumer, in_receiver) {
         const struct queue *queue = own->consumer.queue;
         if (!own->active || own->takes_replies || consumer_pulls(&own->consumer) || !queue ||
-            client_check_access(receiver->session->client, ACCESS_READ, DESTINATION_QUEUE, queue->identity->spec.name,
-                                &err))
+            client_recheck_access(receiver->session->client, ACCESS_READ, DESTINATION_QUEUE, queue->identity->spec.name,
+                                  &err))
             continue;
         receiver->ops->failed(receiver, &err);
         return;

@@ -1,5 +1,6 @@
 #include "broker/session/transaction.h"
 
+#include "broker/auth/access.h"
 #include "broker/model/state.h"
 
 #define UNCOMMITTED_MAX (1024 * MIB)
@@ -115,8 +116,8 @@ static bool check_read_permissions(const struct transaction *transaction, struct
     for (size_t i = 0; i < transaction->settlements.count; i++) {
         const struct queue *queue = settlement_at(transaction, i)->delivery.consumer->consumer.queue;
         if (queue && queue != checked &&
-            !client_check_access(client_of(transaction), ACCESS_READ, DESTINATION_QUEUE, queue->identity->spec.name,
-                                 err))
+            !client_recheck_access(client_of(transaction), ACCESS_READ, DESTINATION_QUEUE, queue->identity->spec.name,
+                                   err))
             return false;
         checked = queue;
     }

@@ -22,6 +22,8 @@ enum error_code {
     ERROR_UNEXPECTED_FRAME,
     ERROR_UNKNOWN_COMMAND,
     ERROR_BAD_STATE,
+    /* A back end is being asked for a permission. Nothing has been done; see client_await_access(). */
+    ERROR_PENDING,
     ERROR_CODE_COUNT,
 };
 

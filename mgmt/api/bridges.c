@@ -35,9 +35,16 @@ void workers_offer(struct table_scan *scan, const char *kind)
             listing_offer(scan, ROW_KEY(worker->vhost, worker->name, own_name(view), bytes_of(kind)));
 }
 
-struct bytes api_author(const struct api_call *call)
+/* A bridge outlasts the login, and only the table of users can tell a user's rights without one. An administrator could
+ * create any internal user anyway. */
+bool api_find_author(struct api_call *call, struct bytes *author)
 {
-    return call->client.principal->is_operator ? BYTES("") : call->client.principal->name;
+    const struct principal *principal = call->client.principal;
+    *author = principal_is_internal(principal) ? principal->name : BYTES("");
+    return principal_is_internal(principal) || (call->view.roles & ROLE_ADMINISTRATOR) ||
+           error_set(&call->request.err, ERROR_DENIED,
+                     "user '%.*s' is not internal, and so needs the administrator tag to define a bridge",
+                     BYTES_ARGS(principal->name));
 }
 
 /* ---- Shovels ---- */
@@ -67,8 +74,11 @@ void api_restart_shovel(struct api_call *call)
 {
     struct parameter_names names = {api_part(call, PART_VHOST), COMPONENT_SHOVEL, api_part(call, PART_NAME)};
     struct definition definition = {vhost_find(call->broker, names.vhost), parameter_find(call->broker, names)};
+    struct bytes author;
     if (definition.parameter)
-        api_await(call, definition_restart(call->broker, definition, api_author(call), &call->request),
+        api_await(call,
+                  api_find_author(call, &author) &&
+                      definition_restart(call->broker, definition, author, &call->request),
                   STATUS_NO_CONTENT, NULL);
     else
         api_reply_not_found(call);

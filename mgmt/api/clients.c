@@ -1,6 +1,7 @@
 /* Connections, channels, consumers and their unacknowledged deliveries, as the front ends report them. See
  * enum client_key_part for the keys. */
 
+#include "broker/auth/access.h"
 #include "broker/model/name.h"
 #include "mgmt/api/stream_clients.h"
 #include "mgmt/definitions/entity.h"

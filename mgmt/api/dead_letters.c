@@ -1,4 +1,5 @@
 /* Where the dead letters of a queue wait. Each queue that they can reach is asked in turn. */
+#include "broker/auth/access.h"
 #include "broker/ops/operations.h"
 #include "broker/routing/dead_letter_targets.h"
 #include "mgmt/definitions/entity.h"
@@ -69,6 +70,13 @@ static enum job_status take_step(struct api_call *call)
         return JOB_FREED;
     }
     const struct declared_queue *target = declared_queue_by_id(call->broker, RING_AT(&search->targets, uint64_t, 0));
+    struct error err;
+    if (target &&
+        !client_check_access(&call->client, ACCESS_READ, DESTINATION_QUEUE, target->identity.spec.name, &err) &&
+        err.code == ERROR_PENDING) {
+        client_await_access(&call->client, &call->job.task);
+        return JOB_WAIT;
+    }
     ring_pop(&search->targets);
     if (!target)
         return JOB_AGAIN;

@@ -1,4 +1,5 @@
 /* Publishing a message, and getting some, over HTTP. */
+#include "broker/auth/access.h"
 #include "broker/session/receiver.h"
 #include "broker/session/sender.h"
 #include "core/json/base64.h"
@@ -125,7 +126,7 @@ static void reply_with_messages(struct api_call *call)
     struct get_job *job = call->state;
     struct error *err = &call->request.err;
     receiver_end_pull(&job->receiver, call->request.count < job->wanted && job->size < TAKEN_SIZE_MAX);
-    if (client_check_access(&call->client, ACCESS_READ, DESTINATION_QUEUE, api_part(call, PART_QUEUE), err) &&
+    if (client_recheck_access(&call->client, ACCESS_READ, DESTINATION_QUEUE, api_part(call, PART_QUEUE), err) &&
         check_caller(call, job) && receiver_settle(&job->receiver, 0, true, job->outcome, err))
         api_reply(call, STATUS_OK, json_incref(job->rows));
     else

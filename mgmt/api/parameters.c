@@ -153,11 +153,13 @@ static bool set_limits(struct api_call *call, json_t *limits)
 static bool store(struct api_call *call, struct parameter_names names)
 {
     struct buffer notes = {0};
+    struct bytes author;
     bool is_bridge = bridge_kind_of(names);
     bool ok =
         parameter_read(&call->in, names, &call->scratch) &&
-        (!is_bridge || definition_prepare(call->broker, names, fields_get(&call->in, "value"), api_author(call), &notes,
-                                          call->in.err)) &&
+        (!is_bridge ||
+         (api_find_author(call, &author) &&
+          definition_prepare(call->broker, names, fields_get(&call->in, "value"), author, &notes, call->in.err))) &&
         admin_put_parameter(call->broker, names, buffer_bytes(&call->scratch), buffer_bytes(&notes), &call->request);
     buffer_free(&notes);
     if (ok && names.vhost.size && !is_bridge)

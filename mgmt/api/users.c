@@ -54,7 +54,7 @@ void api_whoami(struct api_call *call)
 {
     const struct principal *user = call->client.principal;
     json_t *row = json_pack("{so so sb}", "name", document_text(user->name), "tags", document_words(user->tags, ' '),
-                            "is_internal_user", true);
+                            "is_internal_user", !user->link || !user->link->authn.backend);
     if (call->view.mgmt->options.web.session_timeout)
         document_set_count(row, "login_session_timeout", (uint64_t)call->view.mgmt->options.web.session_timeout);
     api_reply_row(call, row);
@@ -159,17 +159,6 @@ void api_delete_users(struct api_call *call)
     }
     json_decref(to_delete);
     api_await(call, !call->in.failed, STATUS_NO_CONTENT, NULL);
-}
-
-void api_authenticate(struct api_call *call)
-{
-    struct bytes name = api_part(call, PART_USER), password = fields_string(&call->in, "password", FIELD_REQUIRED);
-    if (call->in.failed)
-        api_refuse(call);
-    else if (user_check_password(user_find(call->broker, name), password))
-        api_reply(call, STATUS_NO_CONTENT, NULL);
-    else
-        api_reply_error(call, STATUS_BAD_REQUEST, "bad_request", "user '%.*s' - invalid credentials", BYTES_ARGS(name));
 }
 
 void api_hash_password(struct api_call *call)

@@ -105,7 +105,7 @@ static void finish_put(struct api_call *call)
     struct vhost *vhost = vhost_find(call->broker, api_part(call, PART_VHOST));
     if (vhost && fields_get(&call->in, "tracing"))
         tracer_set(vhost, fields_boolean(&call->in, "tracing", false));
-    if (call->status != STATUS_CREATED || !call->client.principal || call->client.principal->is_operator) {
+    if (call->status != STATUS_CREATED || !call->client.principal || !principal_is_internal(call->client.principal)) {
         api_reply(call, call->status, NULL);
         return;
     }

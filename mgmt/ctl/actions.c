@@ -44,6 +44,35 @@ void run_with_password(struct invocation *run)
     print_done(run, run->command->done);
 }
 
+static void print_texts(const char *label, const json_t *texts, const char *separator)
+{
+    for (size_t i = 0; i < json_array_size(texts); i++)
+        printf("%s%s", i ? separator : label, json_string_value(json_array_get(texts, i)));
+    if (json_array_size(texts))
+        putchar('\n');
+}
+
+void run_authenticate_user(struct invocation *run)
+{
+    complete_password(run);
+    json_t *login = request(run, run->command->request, NULL, run->command->body).body;
+    document_set_string(login, "result", "ok");
+    if (print_if_structured(run, login))
+        return;
+    print_done(run, run->command->done);
+    if (run->quiet)
+        return;
+    if (*text_at(login, "refused_by"))
+        printf("Refused by %s\n", text_at(login, "refused_by"));
+    printf("Accepted by %s as '%s', with permissions from %s\n", text_at(login, "authenticated_by"),
+           text_at(login, "name"), text_at(login, "authorized_by"));
+    print_texts("Tags: ", json_object_get(login, "tags"), ", ");
+    print_texts("Vhosts: ", json_object_get(login, "vhosts"), ", ");
+    print_texts("Rights:\n  ", json_object_get(login, "rights"), "\n  ");
+    if (json_object_get(login, "expires_in_seconds"))
+        printf("Expires in %lld s\n", number_at(login, "expires_in_seconds"));
+}
+
 void run_hash_password(struct invocation *run)
 {
     complete_password(run);

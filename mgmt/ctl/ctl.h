@@ -217,7 +217,7 @@ typedef void ctl_action(struct invocation *run);
 typedef bool ctl_filter(struct invocation *run, const json_t *row);
 
 /* actions.c */
-ctl_action run_add_user, run_with_password, run_hash_password, run_set_permissions_globally,
+ctl_action run_add_user, run_with_password, run_authenticate_user, run_hash_password, run_set_permissions_globally,
     run_clear_topic_permissions, run_clear_user_limits, run_list_vhost_limits, run_list_user_limits,
     run_set_memory_watermark, run_set_disk_limit, run_close_connections, run_close_all_connections,
     run_export_definitions, run_import_definitions, run_set_policy, run_list_rows;

@@ -469,7 +469,7 @@ void api_import(struct api_call *call)
         return;
     if (reader.dry_run)
         json_object_set_new(dry_run_report(reader.dry_run), "sections", json_array());
-    if (!call->client.principal->is_operator)
+    if (principal_is_internal(call->client.principal))
         reader.creator = call->view.user;
     json_t *document = document_parse(find_upload(call), &call->request.err);
     call->body = import_document(call->broker, document, reader, &call->request);

@@ -5,18 +5,27 @@
 
 enum { PART_SIZE = 64 * 1024, STALL_TIME = 1000 };
 
-static void destroy(void *user)
+static void end_handler(struct api_call *call)
 {
-    struct api_call *call = user;
     request_cancel(&call->request);
     task_cancel(&call->job.task);
     list_remove(&call->in_stalled);
     if (call->release)
         call->release(call->state);
     free(call->state);
+    json_decref(call->body);
+    call->state = call->body = NULL;
+    call->release = NULL;
+}
+
+static void destroy(void *user)
+{
+    struct api_call *call = user;
+    end_handler(call);
+    task_cancel(&call->permitted);
+    vhost_search_free(&call->vhosts);
     client_close(&call->client);
     authentication_end(&call->login);
-    json_decref(call->body);
     for (size_t i = 0; i < call->copies.count; i++)
         bytes_free(RING_AT(&call->copies, struct bytes, i));
     ring_free(&call->copies);
@@ -158,11 +167,22 @@ bool api_may_put(struct api_call *call, const char *kind, bool exists)
            error_set(&call->request.err, ERROR_EXISTS, "that %s exists already", kind);
 }
 
+/* The admission, which `permitted` still runs, checks that the client is there and starts the handler afresh. */
+static void repeat_later(struct api_call *call)
+{
+    end_handler(call);
+    call->request = (struct request){.actor = call->request.actor};
+    call->scratch.size = 0;
+    client_await_access(&call->client, &call->permitted);
+}
+
 void api_refuse(struct api_call *call)
 {
     const struct error *err = &call->request.err;
     /* Inside a vhost, a conflict is a locked queue, which RabbitMQ reports as a bad request. */
-    if ((err->code == ERROR_CONFLICT || err->code == ERROR_EXISTS) && !call->client.vhost)
+    if (err->code == ERROR_PENDING)
+        repeat_later(call);
+    else if ((err->code == ERROR_CONFLICT || err->code == ERROR_EXISTS) && !call->client.vhost)
         api_reply_error(call, STATUS_PRECONDITION_FAILED, "precondition_failed", "%s", err->text);
     else if (err->code == ERROR_NOT_FOUND)
         api_reply_error(call, STATUS_NOT_FOUND, "not_found", "%s", err->text);

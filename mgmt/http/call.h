@@ -3,8 +3,9 @@
  * that answers is the last use of it. */
 #pragma once
 
-#include "broker/auth/client.h"
+#include "broker/auth/access.h"
 #include "core/json/fields.h"
+#include "mgmt/http/vhost_access.h"
 #include "mgmt/listing/view.h"
 
 enum status {
@@ -38,6 +39,9 @@ struct api_call {
     struct view view;
     struct authentication login;
     struct client client; /* Closed early if the user or the vhost is deleted. */
+    struct vhost_search vhosts;
+    struct task permitted; /* For when a back end has answered. */
+    api_handler *admitted;
     json_t *body;
     struct fields in; /* Reads the body. Errors go to `request.err`. */
 
@@ -89,7 +93,8 @@ void api_reply(struct api_call *call, enum status status, json_t *body);
 void api_reply_error(struct api_call *call, enum status status, const char *kind, const char *format, ...)
     PRINTF_LIKE(4);
 void api_reply_not_found(struct api_call *call);
-/* Answers with the status that fits the error of the call's request. */
+/* Answers with the status that fits the error of the call's request. For ERROR_PENDING, it runs the handler again
+ * later. */
 void api_refuse(struct api_call *call);
 
 /* Takes the result of an operation that got the call's request, or false if reading the body has failed.

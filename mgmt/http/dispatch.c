@@ -1,11 +1,8 @@
-/* From a request to its handler: the route, the login, the permission, and the inputs that all handlers share. */
-#include <strings.h>
-
-#include "core/base/logger.h"
+/* From a request to its handler: the route, and the inputs that all handlers share. */
 #include "core/base/percent.h"
-#include "core/json/base64.h"
 #include "mgmt/console/console.h"
 #include "mgmt/definitions/entity.h"
+#include "mgmt/http/admission.h"
 #include "mgmt/http/browser_rules.h"
 #include "mgmt/http/forwarding.h"
 #include "mgmt/http/routes.h"
@@ -84,31 +81,6 @@ static void reply_with_methods(struct api_call *call, unsigned methods)
     buffer_add(list, BYTES("OPTIONS\0"));
     http_add_header(call->http, "Allow", (const char *)list->data);
     api_reply(call, call->http->method == HTTP_OPTIONS ? STATUS_OK : STATUS_METHOD_NOT_ALLOWED, NULL);
-}
-
-/* ---- Who may call ---- */
-
-/* Returns the reason to refuse, in RabbitMQ's words, or NULL. */
-static const char *check_access_level(const struct api_call *call)
-{
-    static const struct {
-        enum role role;
-        const char *refusal;
-    } needs[] = {
-        [FOR_MANAGEMENT] = {ROLE_MANAGEMENT, "User not authorised to access virtual host"},
-        [FOR_OBSERVER] = {ROLE_MANAGEMENT, "User not authorised to access virtual host"},
-        [FOR_POLICYMAKER] = {ROLE_POLICYMAKER, "User not authorised to access object"},
-        [FOR_MONITORING] = {ROLE_MONITORING, "Not monitor user"},
-        [FOR_ADMINISTRATOR] = {ROLE_ADMINISTRATOR, "Not administrator user"},
-    };
-    const struct view *view = &call->view;
-    enum access_level access_level = call->route->access_level;
-    struct bytes vhost = view->parts[PART_VHOST];
-    if (!(view->roles & ROLE_MANAGEMENT))
-        return "Not management user";
-    bool shut_out = vhost.data && vhost_find(call->broker, vhost) &&
-                    !view_sees_vhost(view, vhost, access_level == FOR_OBSERVER ? ROLE_MONITORING : ROLE_ADMINISTRATOR);
-    return shut_out || !(view->roles & needs[access_level].role) ? needs[access_level].refusal : NULL;
 }
 
 /* ---- Inputs that all handlers share ---- */
@@ -205,64 +177,13 @@ static void run(struct api_call *call)
     }
 }
 
-/* ---- Logging in ---- */
-
-static void admit(struct api_call *call)
-{
-    call->view.roles = call->client.principal->is_operator ? ~0U : roles_of(call->client.principal);
-    call->view.user = api_copy(call, call->client.principal->name);
-    call->request.actor = call->login.principal;
-    const char *refusal = check_access_level(call);
-    if (!refusal) {
-        run(call);
-        return;
-    }
-    logger_limited(LOGGER_WARNING, "HTTP access denied: user '%.*s' - %s", BYTES_ARGS(call->view.user), refusal);
-    api_reply_error(call, STATUS_UNAUTHORIZED, "not_authorised", "%s", refusal);
-}
-
-static void on_authenticated(struct task *task)
-{
-    struct api_call *call = CONTAINER_OF(task, struct api_call, login.request.done);
-    struct error *err = &call->login.request.err;
-    if (call->login.principal && client_login(&call->client, call->broker, call->login.principal, err)) {
-        admit(call);
-        return;
-    }
-    logger_limited(LOGGER_WARNING, "HTTP login refused from %s: %s", address_host(&call->http->peer).text, err->text);
-    api_reply_error(call, STATUS_UNAUTHORIZED, "not_authorized", "Not_Authorized");
-}
-
-static void log_in(struct api_call *call, bool trusted)
-{
-    const char *header = http_header(call->http, "Authorization");
-    call->login.request.done.run = on_authenticated;
-    if (browser_is_from_other_site(&call->view.mgmt->options.web, call->http)) {
-        api_reply_error(call, STATUS_FORBIDDEN, "forbidden", "a page of another site may not use this API");
-    } else if (trusted) {
-        call->login.principal = principal_of_operator();
-        on_authenticated(&call->login.request.done);
-    } else if (header && strncasecmp(header, "Basic ", 6) == 0 && base64_decode(&call->scratch, bytes_of(header + 6))) {
-        struct credentials credentials = {.password = buffer_bytes(&call->scratch),
-                                          .from_loopback = address_is_loopback(&call->http->peer)};
-        credentials.name = bytes_take_word(&credentials.password, ':');
-        char source[sizeof "HTTP " + sizeof address_host(NULL).text];
-        snprintf(source, sizeof source, "HTTP %s", address_host(&call->http->peer).text);
-        credentials.source = bytes_of(source);
-        authenticate(call->broker, &credentials, &call->login);
-        call->scratch.size = 0;
-    } else {
-        http_add_header(call->http, "WWW-Authenticate", "Basic realm=\"RabbitMQ Management\"");
-        api_reply(call, STATUS_UNAUTHORIZED, NULL);
-    }
-}
-
 void api_serve(struct api_call *call, bool trusted)
 {
+    call->admitted = run;
     if (call->route->access_level == FOR_ANYONE)
         run(call);
     else
-        log_in(call, trusted);
+        admission_begin(call, trusted);
 }
 
 static bool skip(struct bytes *text, struct bytes prefix)

@@ -54,8 +54,11 @@ void api_reply_row(struct api_call *call, json_t *row);
 
 /* users.c */
 extern const struct collection user_rows, unpermitted_user_rows, user_limit_rows;
-api_handler api_whoami, api_put_user, api_patch_user, api_delete_user, api_delete_users, api_authenticate,
-    api_hash_password, api_set_user_limit;
+api_handler api_whoami, api_put_user, api_patch_user, api_delete_user, api_delete_users, api_hash_password,
+    api_set_user_limit;
+
+/* login_trial.c */
+api_handler api_authenticate;
 
 /* permissions.c */
 extern const struct collection permission_rows, topic_permission_rows;
@@ -163,8 +166,8 @@ api_handler api_join_cluster, api_forget_node, api_set_maintenance, api_change_m
 /* bridges.c. The first two make the collection of any kind of worker. */
 void workers_offer(struct table_scan *scan, const char *kind);
 json_t *worker_render(const struct view *view, const struct row_key *key);
-/* The caller's name, as the owner of a bridge. */
-struct bytes api_author(const struct api_call *call);
+/* Finds the owner of a bridge that the caller defines. Fails, with the request's error set, if there can be none. */
+bool api_find_author(struct api_call *call, struct bytes *author);
 extern const struct collection shovel_rows, mirror_rows, link_rows, down_link_rows, restarted_link_rows;
 void link_restart_by_key(const struct view *view, const struct row_key *key);
 api_handler api_show_shovel, api_delete_shovel, api_restart_shovel, api_promote_mirror, api_restart_link;

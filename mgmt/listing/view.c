@@ -1,5 +1,7 @@
 #include "mgmt/listing/view.h"
 
+enum { EXTERNAL_VHOSTS = UINT8_MAX }; /* In place of an enum part, in an encoded view. */
+
 unsigned roles_of(const struct principal *principal)
 {
     static const struct {
@@ -22,7 +24,10 @@ bool view_sees_vhost(const struct view *view, struct bytes vhost, unsigned roles
 {
     if (view->roles & roles)
         return true;
-    const struct user *user = user_find(view_broker(view), view->user);
+    for (struct scanner in = scanner_of(view->vhosts); in.rest.size;)
+        if (bytes_equal(scan_short(&in), vhost))
+            return true;
+    const struct user *user = view->is_external ? NULL : user_find(view_broker(view), view->user);
     return user && permission_find(user, (struct permission_scope){.vhost = vhost});
 }
 
@@ -54,6 +59,10 @@ void view_encode(const struct view *view, struct buffer *out)
         buffer_add_u8(out, (uint8_t)i);
         buffer_add_long(out, view->parts[i]);
     }
+    if (view->is_external) {
+        buffer_add_u8(out, EXTERNAL_VHOSTS);
+        buffer_add_long(out, view->vhosts);
+    }
 }
 
 bool view_decode(struct view *view, struct mgmt *mgmt, struct bytes bytes)
@@ -75,6 +84,10 @@ bool view_decode(struct view *view, struct mgmt *mgmt, struct bytes bytes)
         struct bytes value = scan_long(&in);
         if (part < PART_COUNT)
             view->parts[part] = value;
+        if (part == EXTERNAL_VHOSTS) {
+            view->is_external = true;
+            view->vhosts = value;
+        }
     }
     return !in.failed;
 }

@@ -38,6 +38,8 @@ struct view {
     struct mgmt *mgmt;
     struct bytes user;
     unsigned roles;
+    bool is_external;               /* A back end decides on the user's access, and not the table of users. */
+    struct bytes vhosts;            /* Those that such a user may enter, each after its size as a u8. */
     struct bytes parts[PART_COUNT]; /* Decoded; with NULL data if the path lacks it. */
     struct history_range histories[HISTORY_KIND_COUNT];
     bool without_rates;

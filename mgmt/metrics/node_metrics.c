@@ -150,6 +150,22 @@ static void add_object_store(const struct exposition *own, const struct tiering 
                           tiering->cache.size);
 }
 
+static void add_auth_backends(const struct exposition *own, const struct auth_chain *chain)
+{
+    static const char *const outcomes[] = {
+        [VERDICT_ALLOWED] = "allowed", [VERDICT_DENIED] = "denied", [VERDICT_FAILED] = "failed"};
+    char labels[64];
+    exposition_begin(own, "auth_backend_calls_total", "", "Logins and questions of access that a back end was asked");
+    for (size_t i = 0; i < AUTH_BACKEND_KINDS; i++)
+        for (enum verdict verdict = VERDICT_ALLOWED; chain->backends[i] && verdict <= VERDICT_FAILED; verdict++) {
+            snprintf(labels, sizeof labels, "backend=\"%s\",outcome=\"%s\"", chain->backends[i]->ops->name,
+                     outcomes[verdict]);
+            exposition_add_sample(own, "auth_backend_calls_total", bytes_of(labels),
+                                  chain->backends[i]->counts[verdict]);
+        }
+    exposition_add_single(own, "auth_cache_hits_total", "", "Answers that came from the cache", chain->cache.hits);
+}
+
 static void add_storage(const struct exposition *own, const struct store *store)
 {
     struct scrub_counts counts = scrubber_counts(store);
@@ -229,6 +245,8 @@ void exposition_add_node(const struct exposition *to, const struct mgmt *mgmt, c
     exposition_add_single(&own, "stream_messages_compacted_total", "", "Messages that compaction removed on this node",
                           broker_queue_host(broker)->compacted);
     add_deduplication(&own, broker);
+    if (broker_options(broker)->auth)
+        add_auth_backends(&own, broker_options(broker)->auth);
     add_storage(&own, broker_queue_host(broker)->store);
     if (broker_queue_host(broker)->tiering)
         add_object_store(&own, broker_queue_host(broker)->tiering);

@@ -75,6 +75,15 @@ enum stream_code stream_refusal(const struct stream_connection *connection, cons
     return wire_code_of(err);
 }
 
+void stream_refuse(struct stream_connection *connection, const struct error *err)
+{
+    if (connection_awaits_access(&connection->base, err))
+        return;
+    enum stream_code code = stream_refusal(connection, err);
+    if (!commands[connection->key].one_way)
+        stream_reply(connection, code);
+}
+
 static void serve_heartbeat(struct stream_connection *connection, struct scanner *in)
 {
 }

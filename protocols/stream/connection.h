@@ -89,6 +89,8 @@ size_t stream_begin_reply(struct stream_connection *connection, enum stream_code
 void stream_reply(struct stream_connection *connection, enum stream_code code);
 /* Returns the response code for the error. The protocol has no field for its text, so this logs that. */
 enum stream_code stream_refusal(const struct stream_connection *connection, const struct error *err);
+/* Answers a command that has failed at once, or has it repeated if it only waits for a permission. */
+void stream_refuse(struct stream_connection *connection, const struct error *err);
 
 /* ---- slots.c ---- */
 

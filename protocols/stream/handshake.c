@@ -55,15 +55,10 @@ static void send_tune(struct stream_connection *connection)
 static void finish_login(struct connection *base, enum error_code code)
 {
     struct stream_connection *connection = stream_connection_of(base);
-    static const enum stream_code codes[ERROR_CODE_COUNT] = {
-        [ERROR_NONE] = CODE_OK, [ERROR_NOT_ALLOWED] = CODE_LOOPBACK_ONLY, [ERROR_CONFLICT] = CODE_USER_CHANGED};
-    const struct client *client = &base->client;
-    struct permission_scope scope = {.vhost = client->vhost ? client->vhost->name : BYTES("")};
-    if (!code && client->vhost && !principal_permission(client->broker, client->principal, scope)) {
-        stream_reply(connection, CODE_VHOST_REFUSED);
-        connection_drop(base, "its user no longer has access to its vhost");
-        return;
-    }
+    static const enum stream_code codes[ERROR_CODE_COUNT] = {[ERROR_NONE] = CODE_OK,
+                                                             [ERROR_NOT_ALLOWED] = CODE_LOOPBACK_ONLY,
+                                                             [ERROR_CONFLICT] = CODE_USER_CHANGED,
+                                                             [ERROR_NOT_FOUND] = CODE_VHOST_REFUSED};
     stream_reply(connection, codes[code] ? codes[code] : CODE_AUTHENTICATION_FAILURE);
     if (code)
         connection_drop(base, NULL);
@@ -111,6 +106,8 @@ void serve_open(struct stream_connection *connection, struct scanner *in)
 {
     struct error err;
     if (!connection_enter(&connection->base, wire_scan_string(in), &err)) {
+        if (connection_awaits_access(&connection->base, &err))
+            return;
         stream_reply(connection, CODE_VHOST_REFUSED);
         connection_drop(&connection->base, err.text);
         return;

@@ -17,7 +17,7 @@ static void answer_change(struct stream_connection *connection, bool started)
     if (started)
         stream_await(connection, finish_change);
     else
-        finish_change(connection);
+        stream_refuse(connection, &connection->query.request.err);
 }
 
 static bool scan_arguments(struct scanner *in, struct buffer *arguments, struct error *err)

@@ -192,7 +192,7 @@ void serve_declare_publisher(struct stream_connection *connection, struct scanne
     struct declared_queue *stream =
         broker_use_stream(&connection->base.client, ACCESS_WRITE, wire_scan_string(in), &err);
     if (!stream || !check_declare(connection, id, reference, stream, &err)) {
-        stream_reply(connection, stream_refusal(connection, &err));
+        stream_refuse(connection, &err);
         return;
     }
     struct producer *producer = xmalloc(sizeof *producer);

@@ -41,7 +41,8 @@ void serve_query(struct stream_connection *connection, struct scanner *in)
     struct declared_queue *stream =
         broker_use_stream(&connection->base.client, ACCESS_READ, wire_scan_string(in), &query->request.err);
     if (!stream) {
-        finish_query(connection);
+        if (!connection_awaits_access(&connection->base, &query->request.err))
+            finish_query(connection);
         return;
     }
     query->kind = kind;
@@ -59,7 +60,7 @@ void serve_store_offset(struct stream_connection *connection, struct scanner *in
     if (stream && name.size > UINT8_MAX)
         error_format(&err, ERROR_INVALID, "a consumer's name has at most %d bytes", UINT8_MAX);
     if (!stream || name.size > UINT8_MAX) {
-        stream_refusal(connection, &err);
+        stream_refuse(connection, &err);
         return;
     }
     struct message *batch = publish_batch_create(PUBLISH_BATCH_OFFSET, name, scan_bytes(in, sizeof(uint64_t)));

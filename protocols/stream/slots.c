@@ -1,4 +1,5 @@
 /* A connection's publishers and subscriptions, by id, and what becomes of them when their stream goes. */
+#include "broker/auth/access.h"
 #include "core/base/logger.h"
 #include "protocols/stream/connection.h"
 
@@ -46,7 +47,7 @@ void slots_recheck_permissions(const struct slots *slots)
 {
     struct error err;
     for (struct slot *slot = slots_from(slots, 0); slot; slot = slots_from(slots, slot->id + 1U)) {
-        if (client_check_access(&slot->connection->base.client, slots->access, DESTINATION_QUEUE, slot->name, &err))
+        if (client_recheck_access(&slot->connection->base.client, slots->access, DESTINATION_QUEUE, slot->name, &err))
             continue;
         logger_warning("stream connection %s loses a stream: %s", link_name(slot->connection->base.link).text,
                        err.text);

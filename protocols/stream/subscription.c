@@ -156,7 +156,7 @@ static void subscribe(struct stream_connection *connection, const struct subscri
     struct error err;
     struct declared_queue *stream = broker_use_stream(&connection->base.client, ACCESS_READ, wanted->stream, &err);
     if (!stream || !check_subscribe_request(wanted, stream, &err))
-        stream_reply(connection, stream_refusal(connection, &err));
+        stream_refuse(connection, &err);
     else if (slots_find(&connection->subscriptions, wanted->id))
         stream_reply(connection, CODE_SUBSCRIPTION_EXISTS);
     else if (has_flag(wanted->properties, BYTES("single-active-consumer")))

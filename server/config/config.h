@@ -6,6 +6,7 @@
 
 #include <sys/socket.h>
 
+#include "auth/chain_setup.h"
 #include "broker/model/options.h"
 #include "core/base/error.h"
 #include "core/base/named_value.h"
@@ -108,6 +109,7 @@ struct object_store_config {
 };
 
 struct config {
+    struct auth_settings auth;
     struct object_store_config object_store;
     struct stream_config stream;
     struct cluster_config cluster;

@@ -86,9 +86,7 @@ static const struct key_group ignored_keys[] = {
 
 static const struct key_group refused_keys[] = {
     /* Logins. */
-    {"auth_backends. http_dispatch.auth_backends.", "*", "internal rabbit_auth_backend_internal",
-     "Leveret has only its internal users"},
-    {"auth_ldap. auth_http. auth_oauth2. auth_cache.", "*", .advice = "Leveret has only its internal users"},
+    {"http_dispatch.auth_backends.", "*", .advice = "the HTTP API uses auth_backends, like every protocol"},
     {.suffixes = "anonymous_login_user anonymous_login_pass", .usual_values = "none"},
     {.suffixes = "stream.ssl_cert_login ssl_allow_poodle_attack", .usual_values = "false"},
 

@@ -54,6 +54,7 @@ struct server {
         struct thread_pool *worker;
     } disk_watches[DISK_WORKER_COUNT];
     struct watch terminate, interrupt, hangup;
+    struct auth_chain auth;
     struct store *store;
     struct object_store *object_store; /* NULL if none is configured. */
     struct broker *broker;

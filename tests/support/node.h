@@ -3,7 +3,7 @@
 #pragma once
 
 #include "broker/apply/apply.h"
-#include "broker/auth/client.h"
+#include "broker/auth/access.h"
 #include "broker/broker.h"
 #include "broker/model/state.h"
 #include "broker/ops/operations.h"

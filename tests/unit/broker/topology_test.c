@@ -1,4 +1,5 @@
 /* Exchanges, queues, bindings and users over restarts, from the log's entries and from its snapshot alike. */
+#include "broker/auth/access.h"
 #include "broker/ops/admin.h"
 #include "broker/ops/import.h"
 #include "broker/remote/reply_queue.h"
