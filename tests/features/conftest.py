@@ -1,15 +1,11 @@
 import pytest
 
-from harness import Site
+from harness import Site, running
 
 
 def serve(folder, count, first=0):
-    site = Site(folder, count, first)
-    try:
-        site.start()
+    with running(folder, count=count, first=first) as site:
         yield site
-    finally:
-        site.stop()
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Real brokers and a plain AMQP client, for black-box tests. LEVERET names the program."""
 import base64
 import collections
+import contextlib
 import copy
 import json
 import os
@@ -288,6 +289,20 @@ class Site:
     def ctl(self, *arguments):
         command = [self.node.program + "ctl", "--data-dir", self.node.data, "-q", *arguments]
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, timeout=PATIENCE).stdout
+
+
+@contextlib.contextmanager
+def running(folder, *lines, count=1, first=0):
+    """A site with more lines of configuration, in a folder that need not exist."""
+    folder.mkdir(exist_ok=True)
+    site = Site(folder, count, first)
+    for node in site.nodes:
+        node.configure(*lines)
+    try:
+        site.start()
+        yield site
+    finally:
+        site.stop()
 
 
 def contents(folder):

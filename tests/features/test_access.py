@@ -6,11 +6,13 @@ import pathlib
 import re
 import signal
 import struct
+import time
 
 import pytest
 from pika.spec import Basic, Exchange, Queue
 
-from harness import eventually
+from backends import BASE, USER_PATTERN, Slapd, person
+from harness import eventually, running
 from streams import Native, pairs, text
 from wire import Amqp, Refused, Web, publish_frames
 
@@ -137,6 +139,8 @@ REFUSALS = {"amqp": (403, 530), "stream": (16, 12), "http": (401, 401)}
 class Office:
     """The administrator's side: two vhosts, and a user `ann`."""
 
+    password = "secret"
+
     def __init__(self, node, role=""):
         self.node, self.web = node, Web(node)
         self.set_role(role)
@@ -159,14 +163,21 @@ class Office:
     def grant(self, vhost, patterns):
         self.web.call("PUT", f"permissions/{vhost}/ann", patterns)
 
+    def grant_all_but(self, vhost, access, name):
+        self.grant(vhost, EVERYTHING | {access: f"^(?!{re.escape(name)}$)"})
+
+    def grant_only(self, vhost, needs):
+        names = {access: [re.escape(name) for kind, name in needs if kind == access] for access in ACCESSES}
+        self.grant(vhost, {access: f"^({'|'.join(names[access])})$" if names[access] else "" for access in ACCESSES})
+
     def contents(self, vhost):
         paths = ("definitions/{}", "queues/{}?columns=name,messages,consumers", "stream/groups/{}/s")
         return [self.web.call("GET", path.format(vhost)) for path in paths]
 
     def connect(self, protocol, vhost):
         if protocol == "http":
-            return Web(self.node, "ann", "secret")
-        return (Amqp if protocol == "amqp" else Native)(self.node, "ann", "secret", vhost)
+            return Web(self.node, "ann", self.password)
+        return (Amqp if protocol == "amqp" else Native)(self.node, "ann", self.password, vhost)
 
     def attempt(self, operation, vhost):
         """Returns the code of the refusal, or None."""
@@ -178,18 +189,80 @@ class Office:
         return None
 
 
+class ExternalOffice(Office):
+    """For an `ann` of another back end. She connects to a node that leads none of the queues."""
+
+    def __init__(self, site, role):
+        super().__init__(site.nodes[0], role)
+        self.node = site.nodes[-1]
+        self.catch_up(Web(self.node))
+        assert {row.get("leader") or row["node"] for row in self.web.call("GET", "queues")} == {site.nodes[0].name}
+
+    @staticmethod
+    def catch_up(web):
+        """A node answers a change after it has applied all earlier ones."""
+        web.call("PUT", "global-parameters/barrier", {"value": time.monotonic()})
+
+    def tidy(self, vhost):
+        self.catch_up(self.web)
+        super().tidy(vhost)
+        self.catch_up(Web(self.node))
+
+
+class LdapOffice(ExternalOffice):
+    """Her entry has her role, and each of her patterns is an attribute of an entry for the vhost."""
+
+    ATTRIBUTES = {"configure": "description", "write": "l", "read": "st"}
+
+    def __init__(self, site, role, directory):
+        self.directory = directory
+        super().__init__(site, role)
+
+    def set_role(self, role):
+        self.directory.replace(person("ann")[0], title=[role])
+
+    def grant(self, vhost, patterns):
+        values = {self.ATTRIBUTES[access]: [pattern or "^$"] for access, pattern in patterns.items()}
+        self.directory.replace(f"ou={vhost},{BASE}", seeAlso=[person("ann")[0]], **values)
+
+
+@contextlib.contextmanager
+def internal_office(folder, role):
+    with running(folder) as site:
+        yield Office(site.node, role)
+
+
+@contextlib.contextmanager
+def ldap_office(folder, role):
+    vhosts = [(f"ou={vhost},{BASE}", {"objectClass": "organizationalUnit"}) for vhost in (GUARDED, OWN)]
+    entry = f'"ou=${{vhost}},{BASE}"'
+    cases = ", ".join(f'{{permission, {access}, {{match, "${{name}}", {{attribute, {entry}, "{attribute}"}}}}}}'
+                      for access, attribute in LdapOffice.ATTRIBUTES.items())
+    with Slapd(folder, [person("ann"), *vhosts]) as directory, running(
+            folder, "auth_backends.1 = internal", "auth_backends.2 = ldap", *directory.settings(),
+            f"auth_ldap.user_dn_pattern = {USER_PATTERN}",
+            f'auth_ldap.queries.vhost_access = {{in_group, {entry}, "seeAlso"}}',
+            f"auth_ldap.queries.resource_access = {{for, [{cases}]}}",
+            f'auth_ldap.queries.tags = [{{{role}, {{equals, {{attribute, "${{user_dn}}", "title"}}, "{role}"}}}}]',
+            count=3) as site:
+        yield LdapOffice(site, role, directory)
+
+
+USERS = [*(pytest.param(internal_office, role, id=role or "untagged") for role in ROLES),
+         pytest.param(ldap_office, "management", id="ldap")]
+
+
 def needs_of(operation):
     return [need.split(":") for need in operation.needs.split()]
 
 
-def least_for(operation):
-    names = {access: [name for kind, name in needs_of(operation) if kind == access] for access in ACCESSES}
-    return {access: f"^({'|'.join(map(re.escape, names[access]))})$" if names[access] else "" for access in ACCESSES}
+@pytest.mark.parametrize("open_office, role", USERS)
+def test_every_operation_needs_each_of_its_permissions_and_its_vhost(tmp_path, open_office, role):
+    with open_office(tmp_path, role) as office:
+        cross_operations_with_permissions(office, role)
 
 
-@pytest.mark.parametrize("role", ROLES, ids=lambda role: role or "untagged")
-def test_every_operation_needs_each_of_its_permissions_and_its_vhost(broker, role):
-    office = Office(broker.node, role)
+def cross_operations_with_permissions(office, role):
     before, wrong, cases = office.contents(GUARDED), [], 0
 
     def expect(operation, vhost, code, case):
@@ -203,10 +276,10 @@ def test_every_operation_needs_each_of_its_permissions_and_its_vhost(broker, rol
         expect(operation, GUARDED, REFUSALS[operation.protocol][1], "in another vhost")
     for operation in OPERATIONS:
         for access, name in needs_of(operation):
-            office.grant(GUARDED, EVERYTHING | {access: f"^(?!{re.escape(name)}$)"})
+            office.grant_all_but(GUARDED, access, name)
             expect(operation, GUARDED, REFUSALS[operation.protocol][0], f"without {access} on {name}")
     for operation in OPERATIONS:
-        office.grant(OWN, least_for(operation))
+        office.grant_only(OWN, needs_of(operation))
         expect(operation, OWN, 401 if operation.protocol == "http" and not role else operation.ends, "as permitted")
         office.tidy(OWN)
     print(f"{len(OPERATIONS)} operations, {cases} cases")

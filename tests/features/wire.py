@@ -98,6 +98,15 @@ class Amqp:
         self.socket.close()
 
 
+def refusal(attempt, *arguments):
+    """The code with which the broker refuses, or None."""
+    try:
+        attempt(*arguments)
+    except Refused as refused:
+        return refused.code
+    return None
+
+
 def authorization(user, password):
     return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
 
