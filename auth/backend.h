@@ -50,6 +50,12 @@ enum access_subject {
     ACCESS_TO_ALL_TOPICS,
 };
 
+static inline const char *access_subject_name(enum access_subject subject)
+{
+    static const char *const names[] = {"vhost", "queue", "exchange", "topic", "topic"};
+    return names[subject];
+}
+
 struct access_question {
     enum access_subject subject;
     enum access access; /* Not for a vhost. */

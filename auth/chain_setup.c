@@ -1,5 +1,7 @@
 #include "auth/chain_setup.h"
 
+#include "auth/http_backend.h"
+#include "auth/ldap/ldap_backend.h"
 #include "core/base/logger.h"
 #include "core/base/named_value.h"
 
@@ -13,8 +15,8 @@ static const struct backend_kind {
     /* The OAuth 2 back end. */
     {"oauth2 oauth rabbit_auth_backend_oauth2", offsetof(struct auth_settings, oauth2), NULL},
     /* The two that ask a server. */
-    {"ldap rabbit_auth_backend_ldap", offsetof(struct auth_settings, ldap), NULL},
-    {"http rabbit_auth_backend_http", offsetof(struct auth_settings, http), NULL},
+    {"ldap rabbit_auth_backend_ldap", offsetof(struct auth_settings, ldap), ldap_backend_open},
+    {"http rabbit_auth_backend_http", offsetof(struct auth_settings, http), http_backend_open},
 };
 
 struct chain_draft {

@@ -84,19 +84,39 @@ void pattern_free(struct pattern *pattern)
     free(pattern);
 }
 
+struct match_space {
+    pcre2_match_data *data;
+    pcre2_match_context *limits;
+};
+
+static int match_in(struct match_space *space, const struct pattern *pattern, struct bytes name)
+{
+    if (!space->data) {
+        space->data = xcheck(pcre2_match_data_create(1, NULL));
+        space->limits = xcheck(pcre2_match_context_create(NULL));
+        pcre2_set_heap_limit(space->limits, HEAP_LIMIT_KIB);
+    }
+    size_t places = pattern->is_anchored ? 1 : name.size + 1;
+    pcre2_set_match_limit(space->limits, (uint32_t)MIN(STEPS_AT_ONE_PLACE, STEPS_IN_ALL / places));
+    return pcre2_match(pattern->code, name.size ? name.data : BYTES("").data, name.size, 0, 0, space->data,
+                       space->limits);
+}
+
 static int match(const struct pattern *pattern, struct bytes name)
 {
     /* Shared by all patterns, on the loop thread, because the match data keeps a large scratch area. */
-    static pcre2_match_data *data;
-    static pcre2_match_context *limits;
-    if (!data) {
-        data = xcheck(pcre2_match_data_create(1, NULL));
-        limits = xcheck(pcre2_match_context_create(NULL));
-        pcre2_set_heap_limit(limits, HEAP_LIMIT_KIB);
-    }
-    size_t places = pattern->is_anchored ? 1 : name.size + 1;
-    pcre2_set_match_limit(limits, (uint32_t)MIN(STEPS_AT_ONE_PLACE, STEPS_IN_ALL / places));
-    return pcre2_match(pattern->code, name.size ? name.data : BYTES("").data, name.size, 0, 0, data, limits);
+    static struct match_space space;
+    return match_in(&space, pattern, name);
+}
+
+bool pattern_try(const struct pattern *pattern, struct bytes name, bool *matches, struct error *err)
+{
+    struct match_space space = {0};
+    int result = match_in(&space, pattern, name);
+    pcre2_match_data_free(space.data);
+    pcre2_match_context_free(space.limits);
+    *matches = result >= 0;
+    return result >= PCRE2_ERROR_NOMATCH || error_set(err, ERROR_INVALID, "a pattern is too costly to match");
 }
 
 bool pattern_matches_secret(const struct pattern *pattern, struct bytes secret)

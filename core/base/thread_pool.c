@@ -9,7 +9,7 @@
 #include "core/base/logger.h"
 
 struct thread_pool {
-    pthread_t threads[THREAD_POOL_SIZE_MAX];
+    pthread_t *threads;
     size_t size;
     bool started;
     int event;
@@ -63,9 +63,10 @@ static void start_threads(struct thread_pool *pool)
 
 struct thread_pool *thread_pool_open(size_t size)
 {
-    assert(size > 0 && size <= THREAD_POOL_SIZE_MAX);
+    assert(size > 0);
     struct thread_pool *pool = xmalloc(sizeof *pool);
-    *pool = (struct thread_pool){.size = size,
+    *pool = (struct thread_pool){.threads = xcalloc(size, sizeof(pthread_t)),
+                                 .size = size,
                                  .event = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
                                  .wake = PTHREAD_COND_INITIALIZER,
                                  .lock = PTHREAD_MUTEX_INITIALIZER};
@@ -88,6 +89,7 @@ void thread_pool_close(struct thread_pool *pool)
     pthread_cond_destroy(&pool->wake);
     pthread_mutex_destroy(&pool->lock);
     close(pool->event);
+    free(pool->threads);
     free(pool);
 }
 

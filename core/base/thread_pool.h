@@ -5,6 +5,7 @@
 
 #include "core/base/list.h"
 
+/* For pools whose work is on this machine. One whose threads wait for a server may be larger. */
 enum { THREAD_POOL_SIZE_MAX = 4 };
 
 struct thread_job {

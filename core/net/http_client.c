@@ -225,6 +225,12 @@ static void set_tls(CURL *curl, const struct tls_options *tls)
     curl_easy_setopt(curl, CURLOPT_KEYPASSWD, tls->password ? tls->password : "");
     curl_easy_setopt(curl, CURLOPT_SSL_VERIFYPEER, (long)tls->verify_peer);
     curl_easy_setopt(curl, CURLOPT_SSL_VERIFYHOST, tls->verify_peer ? 2L : 0L);
+    if (!tls->versions)
+        return;
+    /* libcurl takes a range. Its constants for the versions are in the order of ours. */
+    long lowest = CURL_SSLVERSION_TLSv1_0 + __builtin_ctz(tls->versions);
+    long highest = CURL_SSLVERSION_TLSv1_0 + 31 - __builtin_clz(tls->versions);
+    curl_easy_setopt(curl, CURLOPT_SSLVERSION, lowest | highest << 16);
 }
 
 static struct http_transfer *prepare(struct http_client *client, struct http_fetch *fetch,
@@ -302,7 +308,8 @@ void http_client_send(struct http_client *client, struct http_fetch *fetch, cons
     /* HTTP/2 would put all transfers on one connection, whose window would then limit them together. */
     curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
-    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)more->stall_time);
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS,
+                     more->connect_time ? (long)more->connect_time : 1000L * more->stall_time);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)more->stall_time);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, (long)STALL_SPEED);
     if (options->tls->authority_file)
@@ -313,6 +320,8 @@ void http_client_send(struct http_client *client, struct http_fetch *fetch, cons
         set_body(transfer, more->body, more->body_count);
     else if (more->method == METHOD_DELETE)
         curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, "DELETE");
+    else if (more->form)
+        curl_easy_setopt(curl, CURLOPT_COPYPOSTFIELDS, more->form);
     else if (more->range.size)
         set_range(transfer, more->range);
     submit(transfer);
@@ -329,6 +338,15 @@ void http_fetch_end(struct http_fetch *fetch)
     task_cancel(&fetch->done);
     buffer_free(&fetch->body);
     *fetch = (struct http_fetch){.done.run = fetch->done.run};
+}
+
+bool http_client_takes_url(const char *url)
+{
+    CURLU *parts = xcheck(curl_url());
+    bool is_valid = curl_url_set(parts, CURLUPART_URL, url, 0) == CURLUE_OK;
+    curl_url_cleanup(parts);
+    return is_valid && !strchr(url, '#') &&
+           (bytes_start_with(bytes_of(url), BYTES("http://")) || bytes_start_with(bytes_of(url), BYTES("https://")));
 }
 
 struct http_client *http_client_open(struct reactor *reactor)

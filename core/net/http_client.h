@@ -31,7 +31,9 @@ struct transfer_options {
         size_t size;
         uint8_t *space;
     } range;
-    unsigned stall_time; /* Seconds for which connecting, or a transfer below 1 KiB/s, may last. */
+    unsigned stall_time;   /* Seconds for which connecting, or a transfer below 1 KiB/s, may last. */
+    uint64_t connect_time; /* Milliseconds for connecting, in place of `stall_time`. May be zero. */
+    const char *form;      /* Turns a get into a post of these URL-encoded fields, which are copied. May be NULL. */
 };
 
 /* A zeroed fetch is idle. */
@@ -46,6 +48,8 @@ struct http_fetch {
     struct http_transfer *transfer;
 };
 
+/* Whether it is an absolute URL of HTTP or HTTPS, without a fragment. */
+bool http_client_takes_url(const char *url);
 struct http_client *http_client_open(struct reactor *reactor);
 /* No fetch may be under way. Accepts NULL. */
 void http_client_close(struct http_client *client);

@@ -59,11 +59,51 @@ static bool at_line_end(struct scanner *line)
     return line->rest.size == 0 || line->rest.data[0] == '#';
 }
 
+struct lines {
+    struct scanner rest;
+    unsigned number; /* Of the line that was taken last. */
+};
+
+static struct scanner take_line(struct lines *lines)
+{
+    /* A byte-order mark may begin any line, because files get concatenated. */
+    scan_literal(&lines->rest, BYTE_ORDER_MARK);
+    struct bytes line = scan_until(&lines->rest, "\r\n");
+    scan_literal(&lines->rest, BYTES("\r"));
+    scan_literal(&lines->rest, BYTES("\n"));
+    lines->number++;
+    return scanner_of(line);
+}
+
+static bool is_triple_quote(struct scanner line)
+{
+    skip_spaces(&line);
+    return scan_literal(&line, BYTES("'''")) && at_line_end(&line);
+}
+
+/* The value runs from the first text to the last, without the blanks around them. */
+static const char *scan_long_value(struct lines *lines, struct bytes *value)
+{
+    *value = BYTES("");
+    while (lines->rest.rest.size) {
+        struct scanner line = take_line(lines);
+        if (is_triple_quote(line))
+            return NULL;
+        skip_spaces(&line);
+        struct bytes text = trim_end(line.rest);
+        if (text.size)
+            *value = value->size ? (struct bytes){value->data, (size_t)(text.data - value->data) + text.size} : text;
+    }
+    return "no later line has only the closing '''";
+}
+
 /* Returns what is wrong, or NULL. */
-static const char *scan_value(struct scanner *line, struct bytes *value)
+static const char *scan_value(struct scanner *line, struct lines *lines, struct bytes *value)
 {
     if (at_line_end(line))
         return "the value is missing; write '' for an empty one";
+    if (is_triple_quote(*line))
+        return scan_long_value(lines, value);
     /* As in RabbitMQ, a quote that is never closed is part of the value. */
     struct scanner quoted = *line;
     if (scan_literal(&quoted, BYTES("'"))) {
@@ -152,12 +192,12 @@ static bool parse_shell_line(struct config_file *file, struct scanner line, cons
     return true;
 }
 
-static bool parse_line(struct config_file *file, struct scanner line, const char *path, unsigned number,
-                       struct error *err)
+static bool parse_line(struct config_file *file, struct lines *lines, const char *path, struct error *err)
 {
+    struct scanner line = take_line(lines);
     if (at_line_end(&line))
         return true;
-    const char *origin = keep(file, xformat("%s:%u", path, number));
+    const char *origin = keep(file, xformat("%s:%u", path, lines->number));
     if (file->is_shell)
         return parse_shell_line(file, line, origin, err);
     struct config_entry entry = {.key = trim_end(scan_until(&line, "=# \t")), .origin = origin};
@@ -165,7 +205,7 @@ static bool parse_line(struct config_file *file, struct scanner line, const char
         return include(file, trim_end(scan_until(&line, "#")), path, err);
     const char *fault = "expected 'key = value'";
     if (entry.key.size && scan_literal(&line, BYTES("=")))
-        fault = scan_value(&line, &entry.value);
+        fault = scan_value(&line, lines, &entry.value);
     struct bytes shown = config_entry_name(&entry);
     if (fault)
         return error_set(err, ERROR_SYNTAX, "%s: %.*s%s%s", entry.origin, BYTES_ARGS(shown), shown.size ? ": " : "",
@@ -181,14 +221,8 @@ bool config_file_read(struct config_file *file, const char *path, struct error *
     struct buffer text = {0};
     bool ok = read_text(&text, path, err);
     keep(file, (char *)text.data);
-    struct scanner in = scanner_of(buffer_bytes(&text));
-    for (unsigned number = 1; ok && in.rest.size; number++) {
-        /* A byte-order mark may begin any line, because files get concatenated. */
-        scan_literal(&in, BYTE_ORDER_MARK);
-        ok = parse_line(file, scanner_of(scan_until(&in, "\r\n")), path, number, err);
-        scan_literal(&in, BYTES("\r"));
-        scan_literal(&in, BYTES("\n"));
-    }
+    for (struct lines lines = {scanner_of(buffer_bytes(&text)), 0}; ok && lines.rest.rest.size;)
+        ok = parse_line(file, &lines, path, err);
     return ok;
 }
 

@@ -3,6 +3,7 @@
  *   key = value            # A comment runs from "#" to the end of the line.
  *   key = 'a # in quotes'  # Only single quotes are special, and they have no escapes.
  *   key = a-$(NAME)        # Takes in a variable of the environment.
+ *   key = '''              # The value is all up to a line with only three more quotes.
  *   include more.conf
  *
  * Failure: the error's text begins with the file's name and, where there is one, the line. */
