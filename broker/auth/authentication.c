@@ -103,8 +103,8 @@ static void advance(struct login_walk *walk, const struct auth_link *link, struc
         return;
     question.name = attempt->authenticated.name;
     question.is_proven = true;
-    /* Only a token can tell a second back end anything, and no other server is to see it. */
-    if (!takes_tokens(link->authz))
+    /* As in RabbitMQ, the second back end gets the password too. No server is to see a token. */
+    if (takes_tokens(link->authn))
         question.password = BYTES("");
     if (!ask(walk, attempt, link->authz, &question, &attempt->authorized))
         return;

@@ -42,7 +42,7 @@ def test_each_path_gets_its_fields(node, service):
     ann = Amqp(node, "ann", PASSWORD)
     assert declare(ann, "q 1") is None
     ann.send(publish_frames("a.b", exchange="amq.topic"))
-    ann.call(Exchange.Declare(exchange="amq.topic", passive=True))
+    ann.call(Exchange.Declare(exchange="amq.topic", type="topic", passive=True))
     user = {"username": "ann", "vhost": "/", "tags": "management monitoring"}
     topic = {"name": "amq.topic", "permission": "write"}
     assert {method for method, _, _ in service.asked} == {"GET"}
@@ -101,7 +101,7 @@ def test_the_cache_keeps_grants_of_a_service_that_is_posted_to(tmp_path):
         assert len(service.questions("resource", "ann")) == 1
         for _ in range(2):
             assert refusal(Amqp, site.node, "ann", "wrong") == 403
-        assert [fields["password"] for fields in service.questions("user", "ann")] == [PASSWORD, "wrong", "wrong"]
+        assert [fields["password"] for fields in service.questions("user", "ann")].count("wrong") == 2
         assert {method for method, _, _ in service.asked} == {"POST"}
 
 

@@ -101,7 +101,7 @@ def test_a_for_without_a_matching_case_refuses(node):
 def test_the_topic_query_decides_on_a_routing_key(node, vhost, key, code):
     ann = Amqp(node, "ann", "secret", vhost)
     ann.send(publish_frames(key, exchange="amq.topic"))
-    assert refusal(ann.call, Exchange.Declare(exchange="amq.topic", passive=True)) == code
+    assert refusal(ann.call, Exchange.Declare(exchange="amq.topic", type="topic", passive=True)) == code
 
 
 def test_the_stream_protocol_has_the_same_users(node):
