@@ -51,6 +51,11 @@ static bool refuse(const struct client *client, enum verdict verdict, enum error
                      BYTES_ARGS(client->principal->name), has_expired(client) ? ": its token has expired" : "");
 }
 
+bool client_check_expiry(const struct client *client, struct error *err)
+{
+    return !has_expired(client) || refuse(client, VERDICT_DENIED, ERROR_DENIED, "access", err);
+}
+
 bool client_check_vhost(const struct client *client, struct bytes vhost, struct error *err)
 {
     enum verdict verdict = ask(client, (struct access_question){ACCESS_TO_VHOST, .vhost = vhost});

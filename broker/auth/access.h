@@ -5,6 +5,8 @@
 
 #include "broker/auth/client.h"
 
+/* For what needs no permission, but only a token that has not expired. */
+bool client_check_expiry(const struct client *client, struct error *err);
 bool client_check_vhost(const struct client *client, struct bytes vhost, struct error *err);
 bool client_check_access(const struct client *client, enum access access, enum destination_kind kind, struct bytes name,
                          struct error *err);

@@ -109,9 +109,13 @@ void receiver_recheck_permissions(struct receiver *receiver)
     struct error err;
     LIST_EACH (own, &receiver->consumers, struct session_consumer, in_receiver) {
         const struct queue *queue = own->consumer.queue;
-        if (!own->active || own->takes_replies || consumer_pulls(&own->consumer) || !queue ||
-            client_recheck_access(receiver->session->client, ACCESS_READ, DESTINATION_QUEUE, queue->identity->spec.name,
-                                  &err))
+        const struct client *client = receiver->session->client;
+        if (!own->active || consumer_pulls(&own->consumer))
+            continue;
+        /* Direct replies need no permission, but they too end with the token. */
+        if (own->takes_replies ? client_check_expiry(client, &err)
+                               : !queue || client_recheck_access(client, ACCESS_READ, DESTINATION_QUEUE,
+                                                                 queue->identity->spec.name, &err))
             continue;
         receiver->ops->failed(receiver, &err);
         return;
@@ -235,7 +239,7 @@ static bool attach_to_replies(struct session_consumer *own, struct error *err)
     struct session *session = own->receiver->session;
     if (session->reply_queue)
         return error_set(err, ERROR_INVALID, "reply consumer already set");
-    if (!reply_queue_attach(session->client, &own->consumer, err))
+    if (!client_check_expiry(session->client, err) || !reply_queue_attach(session->client, &own->consumer, err))
         return false;
     own->takes_replies = true;
     session->reply_queue = own->consumer.queue;
