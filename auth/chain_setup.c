@@ -2,6 +2,7 @@
 
 #include "auth/http_backend.h"
 #include "auth/ldap/ldap_backend.h"
+#include "auth/oauth2/oauth2_backend.h"
 #include "core/base/logger.h"
 #include "core/base/named_value.h"
 
@@ -12,9 +13,7 @@ static const struct backend_kind {
     size_t settings_at;
     struct auth_backend *(*open)(struct reactor *reactor, const struct ring *settings, struct error *err);
 } kinds[AUTH_BACKEND_KINDS] = {
-    /* The OAuth 2 back end. */
-    {"oauth2 oauth rabbit_auth_backend_oauth2", offsetof(struct auth_settings, oauth2), NULL},
-    /* The two that ask a server. */
+    {"oauth2 oauth rabbit_auth_backend_oauth2", offsetof(struct auth_settings, oauth2), oauth2_backend_open},
     {"ldap rabbit_auth_backend_ldap", offsetof(struct auth_settings, ldap), ldap_backend_open},
     {"http rabbit_auth_backend_http", offsetof(struct auth_settings, http), http_backend_open},
 };
@@ -38,7 +37,7 @@ static bool open_backend(struct chain_draft *draft, const char *key, const char 
         return true;
     for (size_t i = 0; i < AUTH_BACKEND_KINDS; i++) {
         struct auth_backend **backend = &draft->chain->backends[i];
-        if (!is_named(value, kinds[i].names) || !kinds[i].open)
+        if (!is_named(value, kinds[i].names))
             continue;
         const struct ring *settings = (const void *)((const char *)draft->settings + kinds[i].settings_at);
         if (!*backend)

@@ -28,3 +28,31 @@ bool base64_decode(struct buffer *out, struct bytes text)
     buffer_commit(out, at + size + last);
     return ok;
 }
+
+static void translate(uint8_t *text, size_t size, struct bytes from, struct bytes to)
+{
+    for (size_t i = 0; i < size; i++)
+        if (text[i] == from.data[0] || text[i] == from.data[1])
+            text[i] = to.data[text[i] == from.data[1]];
+}
+
+void base64url_encode(struct buffer *out, struct bytes bytes)
+{
+    uint8_t *at = buffer_reserve(out, bytes.size / 3 * 4 + 5);
+    size_t size = (bytes.size * 4 + 2) / 3;
+    EVP_EncodeBlock(at, bytes.data, (int)bytes.size);
+    translate(at, size, BYTES("+/"), BYTES("-_"));
+    buffer_commit(out, at + size);
+}
+
+bool base64url_decode(struct buffer *out, struct bytes text)
+{
+    struct buffer padded = {0};
+    buffer_add(&padded, text);
+    translate(padded.data, padded.size, BYTES("-_"), BYTES("+/"));
+    while (padded.size % 4)
+        buffer_add_u8(&padded, '=');
+    bool ok = base64_decode(out, buffer_bytes(&padded));
+    buffer_free(&padded);
+    return ok;
+}

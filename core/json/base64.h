@@ -7,3 +7,6 @@
 json_t *base64_to_json(const char *prefix, struct bytes bytes);
 /* Skips line ends. After a failure, `out` may have grown. */
 bool base64_decode(struct buffer *out, struct bytes text);
+/* The same for the alphabet of URLs, without padding. */
+void base64url_encode(struct buffer *out, struct bytes bytes);
+bool base64url_decode(struct buffer *out, struct bytes text);

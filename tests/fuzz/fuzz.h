@@ -25,6 +25,8 @@ struct fuzz_target {
 extern const struct fuzz_target fuzz_amqp, fuzz_table, fuzz_stream, fuzz_amqp10, fuzz_mesh, fuzz_segment, fuzz_journal,
     fuzz_config, fuzz_http, fuzz_definitions, fuzz_bridge, fuzz_s3, fuzz_objects;
 
+extern const struct fuzz_target fuzz_token, fuzz_provider;
+
 /* Makes every CRC-32 zero, so that damage gets past it. */
 extern bool fuzz_skips_checksums;
 

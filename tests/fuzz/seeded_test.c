@@ -77,6 +77,8 @@ SEEDED(config, 2000)
 SEEDED(http, 200)
 SEEDED(definitions, 100)
 SEEDED(bridge, 150)
+SEEDED(token, 5000)
+SEEDED(provider, 5000)
 SEEDED(s3, 20000)
 SEEDED(objects, 200)
 
