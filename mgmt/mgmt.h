@@ -37,6 +37,7 @@ struct mgmt_options {
     const struct ring *config_files;             /* Holds char pointers. */
     const struct ring *cluster_tags, *node_tags; /* These hold struct named_value. */
     const char *log_file;
+    struct sign_on *sign_on;
     const uint64_t *plugins; /* See plugins.h. */
 };
 

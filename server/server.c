@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "auth/oauth2/oauth2_backend.h"
 #include "broker/audit/event_exchange.h"
 #include "broker/topology/topology.h"
 #include "core/base/file.h"
@@ -346,6 +347,8 @@ bool server_run(const struct config *config, const char *data_directory, const c
     const char *pid_file = trial_of ? NULL : config->pid_file;
     bool is_set_up = read_plugins(&server, err) && ports_open_tls(&server, err) &&
                      auth_chain_open(&server.auth, &server.reactor, &config->auth, err) &&
+                     sign_on_open(&server.sign_on, &config->web.sign_on, oauth2_backend_config(&server.auth),
+                                  &server.reactor, err) &&
                      store_may_open(&server.disk.disk, err) && (trial_of || control_open(&server, err)) &&
                      write_pid_file(pid_file, err);
     bool ok = is_set_up && run_until_terminated(&server, err);
@@ -355,6 +358,7 @@ bool server_run(const struct config *config, const char *data_directory, const c
     control_close(&server);
     socket_abandon_all(&server.reactor);
     ports_close_tls(&server);
+    sign_on_close(&server.sign_on);
     auth_chain_close(&server.auth);
     watch_stop(&server.hangup);
     for (size_t i = 0; i < DISK_WORKER_COUNT; i++)

@@ -8,7 +8,7 @@ info:
     `page_size`, `name`, `use_regex`, `search_in`, `where`, `sort` and `sort_reverse`, and with `page` comes wrapped in an object as `items`.
     Every GET of rows takes `columns`.
 servers: [{url: /api}]
-security: [{basic: []}]
+security: [{basic: []}, {bearer: []}]
 paths:
   /overview:
     get:
@@ -24,6 +24,67 @@ paths:
       security: []
       responses:
         '200': {$ref: '#/components/responses/Version'}
+        default: {$ref: '#/components/responses/Error'}
+  /auth:
+    get:
+      summary: Whether the console signs in through an identity provider, and to which resource servers
+      x-audience: anyone
+      security: []
+      responses:
+        '200': {description: 'oauth_enabled, and if that is true oauth_resource_servers and oauth_disable_basic_auth'}
+        default: {$ref: '#/components/responses/Error'}
+  /auth/authorize:
+    post:
+      summary: Begin the console's sign-on
+      x-audience: anyone
+      security: []
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [resource, redirect_uri]
+              properties: {resource: {type: string}, redirect_uri: {type: string}}
+      responses:
+        '200': {description: "The provider's url to go to, and the state and the code_verifier to keep"}
+        default: {$ref: '#/components/responses/Error'}
+  /auth/token:
+    post:
+      summary: Redeem an authorization code or a refresh token at the identity provider
+      x-audience: anyone
+      security: []
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [resource]
+              properties:
+                resource: {type: string}
+                code: {type: string}
+                code_verifier: {type: string}
+                redirect_uri: {type: string}
+                refresh_token: {type: string, description: In place of the three before}
+      responses:
+        '200': {description: 'access_token, and where the provider gives them refresh_token, id_token and expires_in'}
+        default: {$ref: '#/components/responses/Error'}
+  /auth/logout:
+    post:
+      summary: The address at which the identity provider ends its session
+      x-audience: anyone
+      security: []
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [resource, post_logout_redirect_uri]
+              properties:
+                resource: {type: string}
+                post_logout_redirect_uri: {type: string}
+                id_token_hint: {type: string}
+      responses:
+        '200': {description: 'The url, unless the provider has none'}
         default: {$ref: '#/components/responses/Error'}
   /feature-flags:
     get:
@@ -1837,6 +1898,7 @@ paths:
 components:
   securitySchemes:
     basic: {type: http, scheme: basic}
+    bearer: {type: http, scheme: bearer, bearerFormat: JWT}
   parameters:
     channel: {name: channel, in: path, required: true, schema: {type: string}}
     component: {name: component, in: path, required: true, schema: {type: string}}

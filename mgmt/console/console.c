@@ -11,39 +11,70 @@ static const char *const headers[][2] = {
     {"Cache-Control", "no-cache"},
 };
 
+static void add_headers(struct http_request *request)
+{
+    for (size_t i = 0; i < LENGTH(headers); i++)
+        http_add_header(request, headers[i][0], headers[i][1]);
+}
+
+static const struct console_file *find_file(struct bytes name)
+{
+    const struct console_file *file = console_files;
+    while (file->name && !bytes_equal(name, bytes_of(file->name)))
+        file++;
+    return file->name ? file : NULL;
+}
+
 static void send_file(struct http_request *request, const struct console_file *file)
 {
     const char *known = http_header(request, "If-None-Match");
     bool is_known = known && strcmp(known, file->tag) == 0;
-    for (size_t i = 0; i < LENGTH(headers); i++)
-        http_add_header(request, headers[i][0], headers[i][1]);
+    add_headers(request);
     http_add_header(request, "Content-Type", file->type);
     http_add_header(request, "ETag", file->tag);
     http_reply(request, is_known ? STATUS_NOT_MODIFIED : STATUS_OK, is_known ? BYTES("") : file->contents);
 }
 
-/* The page names the others relative to itself, so its path must end with a slash. */
-static void redirect(struct http_request *request)
+/* Takes over the location. */
+static void redirect(struct http_request *request, enum status status, char *location)
 {
-    char *location = xformat("%.*s/", BYTES_ARGS(request->path));
     http_add_header(request, "Location", location);
     free(location);
-    http_reply(request, STATUS_MOVED, BYTES(""));
+    http_reply(request, (int)status, BYTES(""));
+}
+
+/* Identity providers have these paths on record from RabbitMQ's console. */
+static bool is_callback(struct bytes path)
+{
+    return bytes_equal(path, BYTES("/js/oidc-oauth/login-callback.html")) ||
+           bytes_equal(path, BYTES("/js/oidc-oauth/logout-callback.html"));
 }
 
 bool console_serve(struct http_request *request, struct bytes rest)
 {
     if (request->method != HTTP_GET || (rest.size && rest.data[0] != '/'))
         return false;
-    if (rest.size == 0) {
-        redirect(request);
-        return true;
-    }
-    struct bytes name = rest.size == 1 ? BYTES("index.html") : bytes_skip(rest, 1);
-    const struct console_file *file = console_files;
-    while (file->name && !bytes_equal(name, bytes_of(file->name)))
-        file++;
-    if (file->name)
+    const struct console_file *file = find_file(rest.size <= 1 ? BYTES("index.html") : bytes_skip(rest, 1));
+    /* The page names the others relative to itself, so its path must end with a slash. */
+    if (rest.size == 0)
+        redirect(request, STATUS_MOVED, xformat("%.*s/", BYTES_ARGS(request->path)));
+    else if (is_callback(rest))
+        redirect(request, STATUS_SEE_OTHER, xformat("../../?%.*s", BYTES_ARGS(request->query)));
+    else if (file)
         send_file(request, file);
-    return file->name != NULL;
+    else
+        return false;
+    return true;
+}
+
+bool console_render_with_token(struct buffer *out, struct http_request *request, struct bytes token)
+{
+    const struct console_file *page = find_file(BYTES("index.html"));
+    if (!page)
+        return false;
+    add_headers(request);
+    http_add_header(request, "Cache-Control", "no-store");
+    buffer_add(out, page->contents);
+    buffer_format(out, "<meta name=\"access-token\" content=\"%.*s\" />\n", BYTES_ARGS(token));
+    return true;
 }

@@ -102,7 +102,12 @@ static void log_in(struct api_call *call)
     struct credentials credentials = {.source = bytes_of(source),
                                       .host = bytes_of(host.text),
                                       .from_loopback = address_is_loopback(&call->http->peer)};
-    if (read_credentials(http_header(call->http, "Authorization"), &call->scratch, &credentials)) {
+    bool needs_token = call->view.mgmt->options.web.refuses_basic_auth && !(call->route->flags & ROUTE_METRICS);
+    bool is_given = read_credentials(http_header(call->http, "Authorization"), &call->scratch, &credentials);
+    if (needs_token && !credentials.is_token) {
+        http_add_header(call->http, "WWW-Authenticate", "Bearer realm=\"RabbitMQ Management\"");
+        api_reply_error(call, STATUS_UNAUTHORIZED, "not_authorised", "HTTP access denied: basic auth disabled");
+    } else if (is_given) {
         authenticate(call->broker, &credentials, &call->login);
         call->scratch.size = 0;
     } else {
@@ -116,6 +121,8 @@ void admission_begin(struct api_call *call, bool trusted)
     call->login.request.done.run = on_authenticated;
     if (browser_is_from_other_site(&call->view.mgmt->options.web, call->http)) {
         api_reply_error(call, STATUS_FORBIDDEN, "forbidden", "a page of another site may not use this API");
+    } else if (call->route->access_level == FOR_ANYONE) {
+        call->admitted(call);
     } else if (trusted) {
         call->login.principal = principal_of_operator();
         on_authenticated(&call->login.request.done);

@@ -1,4 +1,5 @@
 /* From a request to its handler: the route, and the inputs that all handlers share. */
+#include "auth/oauth2/jwt.h"
 #include "core/base/percent.h"
 #include "mgmt/console/console.h"
 #include "mgmt/definitions/entity.h"
@@ -6,6 +7,7 @@
 #include "mgmt/http/browser_rules.h"
 #include "mgmt/http/forwarding.h"
 #include "mgmt/http/routes.h"
+#include "mgmt/http/sign_on.h"
 #include "mgmt/listing/cluster_query.h"
 
 enum { SEGMENTS_MAX = 12, SAMPLES_MAX = 1500 };
@@ -124,10 +126,12 @@ static bool read_histories(struct api_call *call)
 
 static bool read_body(struct api_call *call)
 {
-    enum { VALUES_MAX = 200000 };
+    enum { VALUES_MAX = 200000, ANONYMOUS_SIZE_MAX = 64 * KIB };
     struct bytes text = call->http->body;
     if (call->route->flags & ROUTE_RAW_BODY)
         return true;
+    if (call->route->access_level == FOR_ANYONE && text.size > ANONYMOUS_SIZE_MAX)
+        return error_set(&call->request.err, ERROR_SYNTAX, "the body has more than %d bytes", ANONYMOUS_SIZE_MAX);
     bool has_body = text.size && call->http->method != HTTP_GET &&
                     (call->http->method != HTTP_DELETE || call->route->flags & ROUTE_DELETE_BODY);
     call->body = has_body ? document_parse_within(text, VALUES_MAX, &call->request.err) : json_object();
@@ -141,7 +145,7 @@ static const char *find_restriction(const struct api_call *call)
 {
     const struct web_options *web = &call->view.mgmt->options.web;
     const struct api_route *route = call->route;
-    if (route->method == HTTP_GET || call->client.principal->is_operator)
+    if (route->method == HTTP_GET || route->access_level == FOR_ANYONE || call->client.principal->is_operator)
         return NULL;
     if (web->locks_operator_policies && (route->rows == &operator_policy_rows ||
                                          bytes_equal(api_part(call, PART_COMPONENT), COMPONENT_OPERATOR_POLICY)))
@@ -180,7 +184,7 @@ static void run(struct api_call *call)
 void api_serve(struct api_call *call, bool trusted)
 {
     call->admitted = run;
-    if (call->route->access_level == FOR_ANYONE)
+    if (call->route->access_level == FOR_ANYONE && call->route->method == HTTP_GET)
         run(call);
     else
         admission_begin(call, trusted);
@@ -193,6 +197,23 @@ static bool skip(struct bytes *text, struct bytes prefix)
     return found;
 }
 
+/* A portal's form is on another site, so this route has no check of the origin. The token itself is checked when the
+ * page first uses it. */
+static void take_posted_token(struct api_call *call)
+{
+    struct bytes form = call->http->body, name, token = {0};
+    form.size = form.size <= 2 * (size_t)JWT_SIZE_MAX ? form.size : 0;
+    for (struct bytes value; !token.data && api_next_parameter(call, &form, &name, &value);)
+        token = bytes_equal(name, BYTES("access_token")) ? value : token;
+    if (jwt_has_form(token) && console_render_with_token(&call->output, call->http, token)) {
+        call->content_type = "text/html; charset=utf-8";
+        api_end_output(call);
+    } else {
+        api_reply_error(call, STATUS_BAD_REQUEST, "bad_request",
+                        "expected a form whose access_token is a JSON Web Token");
+    }
+}
+
 static void dispatch(struct mgmt *mgmt, struct http_request *http, bool trusted)
 {
     struct bytes rest = http->path;
@@ -201,6 +222,11 @@ static void dispatch(struct mgmt *mgmt, struct http_request *http, bool trusted)
     if (is_ours && console_serve(http, rest))
         return;
     struct api_call *call = api_begin(mgmt, http);
+    if (is_ours && http->method == HTTP_POST && bytes_equal(rest, BYTES("/login")) && mgmt->options.sign_on &&
+        sign_on_has_portal(mgmt->options.sign_on)) {
+        take_posted_token(call);
+        return;
+    }
     struct path path = {0};
     unsigned methods = 0;
     bool in_api = is_ours && skip(&rest, BYTES("/api/"));

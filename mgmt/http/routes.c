@@ -11,6 +11,10 @@
 const struct api_route api_routes[] = {
     {GET,    FOR_MANAGEMENT,    "overview", api_show, &overview_rows, 0},
     {GET,    FOR_ANYONE,        "version", api_version, NULL, 0},
+    {GET,    FOR_ANYONE,        "auth", api_show_sign_on, NULL, 0},
+    {POST,   FOR_ANYONE,        "auth/authorize", api_begin_sign_on, NULL, ROUTE_UNLOGGED},
+    {POST,   FOR_ANYONE,        "auth/token", api_exchange_token, NULL, ROUTE_UNLOGGED},
+    {POST,   FOR_ANYONE,        "auth/logout", api_end_sign_on, NULL, ROUTE_UNLOGGED},
     {GET,    FOR_MANAGEMENT,    "feature-flags", api_list, &feature_flag_rows, 0},
     {PUT,    FOR_ADMINISTRATOR, "feature-flags/{name}/enable", api_enable_feature_flag, NULL, 0},
     {GET,    FOR_MANAGEMENT,    "deprecated-features", api_list_deprecated_features, NULL, 0},

@@ -23,6 +23,7 @@ enum route_flag {
     ROUTE_DELETE_BODY = 1 << 4, /* A DELETE that takes a body. */
     ROUTE_QUEUE = 1 << 5,       /* The answer is 404 unless the {queue} exists. */
     ROUTE_USER = 1 << 6,        /* The answer is 404 unless the {user} exists. */
+    ROUTE_METRICS = 1 << 7,     /* It is on the port of the metrics, to which the API's settings do not apply. */
 };
 
 struct api_route {
@@ -59,6 +60,9 @@ api_handler api_whoami, api_put_user, api_patch_user, api_delete_user, api_delet
 
 /* login_trial.c */
 api_handler api_authenticate;
+
+/* code_flow.c */
+api_handler api_show_sign_on, api_begin_sign_on, api_exchange_token, api_end_sign_on;
 
 /* permissions.c */
 extern const struct collection permission_rows, topic_permission_rows;

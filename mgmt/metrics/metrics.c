@@ -328,7 +328,7 @@ static void serve_metrics(struct api_call *call)
 void mgmt_handle_metrics(void *context, struct http_request *request)
 {
     static const struct api_route routes[] = {{HTTP_GET, FOR_ANYONE, "", serve_metrics, NULL, 0},
-                                              {HTTP_GET, FOR_MONITORING, "", serve_metrics, NULL, 0}};
+                                              {HTTP_GET, FOR_MONITORING, "", serve_metrics, NULL, ROUTE_METRICS}};
     struct mgmt *mgmt = context;
     struct api_call *call = api_begin(mgmt, request);
     call->route = &routes[mgmt->options.web.metrics_need_login];

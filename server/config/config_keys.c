@@ -19,6 +19,8 @@ static const char *const formatter_words[] = {"plaintext", "json", NULL};
 static const char *const listener_words[] = {"default", "none", NULL};
 static const char *const queue_type_words[] = {"classic rabbit_classic_queue", "quorum rabbit_quorum_queue",
                                                "stream rabbit_stream_queue", NULL};
+static const char *const logon_words[] = {"sp_initiated", "idp_initiated", NULL};
+static const char *const response_words[] = {"code", NULL};
 static const char *const crl_words[] = {"false", "true", "peer", "best_effort", NULL};
 static const char *const discovery_words[] = {"classic_config classic config rabbit_peer_discovery_classic_config",
                                               "dns rabbit_peer_discovery_dns",
@@ -132,6 +134,23 @@ const struct config_option config_options[] = {
     {"management.login_session_timeout", &as_integer, AT(web.session_timeout), .min = 1, .max = INT32_MAX},
     SWITCH("management.restrictions.operator_policy_changes.disabled", web.locks_operator_policies, "false"),
     SWITCH("management.restrictions.quorum_queue_replica_operations.disabled", web.locks_replicas, "false"),
+    SWITCH("management.disable_basic_auth", web.refuses_basic_auth, "false"),
+    SWITCH("management.oauth_enabled", web.sign_on.is_enabled, "false"),
+    SWITCH("management.oauth_disable_basic_auth", web.sign_on.hides_password_form, "true"),
+    STRING("management.oauth_client_id", web.sign_on.client_id),
+    {"management.oauth_client_secret", &as_password, AT(web.sign_on.client_secret), .min = 1, .max = TEXT_SIZE_MAX},
+    STRING("management.oauth_provider_url", web.sign_on.provider_url),
+    STRING("management.oauth_metadata_url", web.sign_on.metadata_url),
+    {"management.oauth_scopes", &as_string, AT(web.sign_on.scopes), .fallback = "openid profile", .min = 1,
+     .max = 4 * KIB},
+    {"management.oauth_initiated_logon_type", &as_word, AT(web.sign_on.is_idp_initiated), .fallback = "sp_initiated",
+     .words = logon_words},
+    {"management.oauth_response_type", &as_word, AT(web.sign_on.response_type), .fallback = "code",
+     .words = response_words},
+    {"management.oauth_authorization_endpoint_params.", &as_values, AT(web.sign_on.authorization_parameters),
+     .fallback = NULL},
+    {"management.oauth_token_endpoint_params.", &as_values, AT(web.sign_on.token_parameters), .fallback = NULL},
+    {"management.oauth_resource_servers.", &as_values, AT(web.sign_on.resources), .fallback = NULL},
     SWITCH("prometheus.authentication.enabled", web.metrics_need_login, "false"),
     {"prometheus.path", &as_prefix, AT(web.metrics_path), .fallback = "/metrics"},
     WEB_OPTIONS("prometheus", metrics),

@@ -96,10 +96,6 @@ static const struct key_group refused_keys[] = {
     {.suffixes = "trust_store.*"},
     {.suffixes = "definitions.https.url definitions.tls.*", .advice = "download the file, and set load_definitions"},
 
-    /* HTTP. */
-    {"management.", "disable_basic_auth oauth_enabled", .usual_values = "false"},
-    {"management.", .suffixes = "oauth_*"},
-
     /* Limits. */
     {.suffixes = "runtime_parameters.limits.* tcp_listen_options.port tcp_listen_options.fd "
                  "stream.tcp_listen_options.port stream.tcp_listen_options.fd message_interceptors.*"},

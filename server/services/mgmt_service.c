@@ -95,6 +95,7 @@ static bool prepare(struct server *server, struct error *err)
         .context = server,
         .web = config->web,
         .config_files = &config->files,
+        .sign_on = &server->sign_on,
         .log_file = config->log.file,
         .plugins = &server->plugins,
         .cluster_tags = &config->cluster_tags,

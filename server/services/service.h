@@ -7,6 +7,7 @@
 
 #include "amqp/amqp.h"
 #include "core/net/listener.h"
+#include "mgmt/http/sign_on.h"
 #include "mgmt/mgmt.h"
 #include "mgmt/plugins.h"
 #include "protocols/stream/stream_protocol.h"
@@ -55,6 +56,7 @@ struct server {
     } disk_watches[DISK_WORKER_COUNT];
     struct watch terminate, interrupt, hangup;
     struct auth_chain auth;
+    struct sign_on sign_on;
     struct store *store;
     struct object_store *object_store; /* NULL if none is configured. */
     struct broker *broker;

@@ -4,6 +4,9 @@ import { fromJson, toJson } from "./json"
 import type { Named, Table } from "./types"
 
 const LOGIN = "leveret-login"
+const TOKENS = "leveret-tokens"
+// The share of its lifetime after which a token is replaced.
+const REFRESH_SHARE = 0.75
 const READ_TIMEOUT = 8_000
 const CHANGE_TIMEOUT = 30_000
 const SLOW_READ_TIMEOUT = 45_000
@@ -28,6 +31,18 @@ export interface Options {
   timeout?: number
   /** It changes nothing, although it is not a GET. */
   onlyReads?: boolean
+  /** It needs no login. */
+  anonymous?: boolean
+}
+
+/** What an identity provider has issued. A token from a portal comes with nothing else. */
+export interface Tokens {
+  access_token: string
+  refresh_token?: string
+  id_token?: string
+  expires_in?: number
+  resource?: string
+  refreshAt?: number
 }
 
 /** For a PUT that must not replace anything. */
@@ -52,12 +67,22 @@ export const headerText = (text: string): string => String.fromCharCode(...new T
 export const hasLogin = (): boolean => sessionStorage.getItem(LOGIN) !== null
 
 export function setLogin(user: string, password: string): void {
-  sessionStorage.setItem(LOGIN, btoa(headerText(`${user}:${password}`)))
+  sessionStorage.setItem(LOGIN, `Basic ${btoa(headerText(`${user}:${password}`))}`)
+  sessionStorage.removeItem(TOKENS)
+}
+
+export const storedTokens = (): Tokens | null => JSON.parse(sessionStorage.getItem(TOKENS) ?? "null")
+
+export function setToken(tokens: Tokens): void {
+  const refreshAt = tokens.expires_in && Date.now() + 1000 * REFRESH_SHARE * tokens.expires_in
+  sessionStorage.setItem(LOGIN, `Bearer ${tokens.access_token}`)
+  sessionStorage.setItem(TOKENS, JSON.stringify({ ...tokens, refreshAt }))
 }
 
 /** The login page shows the reason. */
 export function forgetLogin(reason = ""): void {
   sessionStorage.removeItem(LOGIN)
+  sessionStorage.removeItem(TOKENS)
   dispatchEvent(new CustomEvent("logout", { detail: reason }))
 }
 
@@ -70,6 +95,25 @@ export function followPassword(change: Promise<unknown>, user: string, password:
   return followed
 }
 
+let refreshing: Promise<void> | undefined
+
+async function replaceToken(old: Tokens): Promise<void> {
+  const body = { resource: old.resource, refresh_token: old.refresh_token }
+  const options = { anonymous: true, onlyReads: true, timeout: CHANGE_TIMEOUT }
+  const fresh = await call<Partial<Tokens>>("POST", "auth/token", body, options).catch((error: ApiError) =>
+    // A refusal is final, but the old token still lasts for as long as it is valid.
+    error.status === 400 ? { refresh_token: undefined } : Promise.reject(error),
+  )
+  // The user may have logged out meanwhile.
+  if (storedTokens()?.access_token === old.access_token) setToken({ ...old, ...fresh })
+}
+
+/** A provider may accept each refresh token only once, so all requests wait for the same attempt. */
+async function refresh(): Promise<void> {
+  const tokens = storedTokens()
+  if (tokens?.refresh_token) await (refreshing ??= replaceToken(tokens).finally(() => (refreshing = undefined)))
+}
+
 interface Answer {
   status: number
   headers: Headers
@@ -78,7 +122,7 @@ interface Answer {
 
 async function exchange(method: string, route: string, body: object | undefined, options: Options): Promise<Answer> {
   const onlyReads = options.onlyReads ?? method === "GET"
-  const login = `Basic ${sessionStorage.getItem(LOGIN)}`
+  const login = (!options.anonymous && sessionStorage.getItem(LOGIN)) || "Basic "
   const readTimeout = slowRoutes.has(route) ? SLOW_READ_TIMEOUT : READ_TIMEOUT
   const since = performance.now()
   try {
@@ -113,12 +157,24 @@ export async function request(method: string, route: string, body?: object, opti
   // However they are encoded, the browser takes these for folders, and would send the request to another object.
   if (/\/\.\.?([/?]|$)/.test(route))
     throw new ApiError(400, "A browser cannot reach what is named “.” or “..”. Use leveretctl.")
+  // This fails while the provider is away, and the token may outlast that.
+  if (!options.anonymous && Date.now() >= (storedTokens()?.refreshAt ?? Infinity)) await refresh().catch(() => {})
   const login = sessionStorage.getItem(LOGIN)
-  const answer = await exchange(method, route, body, options)
+  let answer = await exchange(method, route, body, options)
+  // A request whose token has expired was not carried out, so it can be repeated.
+  if (answer.status === 401 && storedTokens() && refusalOf(answer).body.error === "not_authorized") {
+    if (sessionStorage.getItem(LOGIN) === login) await refresh()
+    if (hasLogin() && sessionStorage.getItem(LOGIN) !== login) answer = await exchange(method, route, body, options)
+  }
   if (answer.status < 300) return answer
   const refusal = refusalOf(answer)
   // The other spelling means a missing permission.
   if (refusal.body.error !== "not_authorized") throw refusal
+  if (storedTokens()) {
+    const reason = "Your token has expired, or the broker does not accept it. The broker's log has the cause."
+    forgetLogin(reason)
+    throw new ApiError(answer.status, reason)
+  }
   if (method === "GET" || options.onlyReads) {
     await loginChange
     if (hasLogin() && sessionStorage.getItem(LOGIN) !== login) return request(method, route, body, options)
@@ -131,7 +187,7 @@ export async function call<T = unknown>(method: string, route: string, body?: ob
   return fromJson((await request(method, route, body, options)).text || "null")
 }
 
-export const get = <T>(route: string): Promise<T> => call<T>("GET", route)
+export const get = <T>(route: string, options?: Options): Promise<T> => call<T>("GET", route, undefined, options)
 
 /** Gives undefined for an object that does not exist. */
 export const find = <T>(route: string): Promise<T | undefined> =>

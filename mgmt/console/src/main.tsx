@@ -2,7 +2,7 @@
 import { render, type VNode } from "preact"
 import { useEffect, useRef, useState } from "preact/hooks"
 import { useRoute } from "./address"
-import { forgetLogin, get, hasLogin } from "./api"
+import { get, hasLogin } from "./api"
 import { AuditPage } from "./pages/audit"
 import { BridgesPage } from "./pages/bridges"
 import { ChannelsPage, ConnectionPage, ConnectionsPage } from "./pages/clients"
@@ -21,6 +21,7 @@ import { VhostsPage } from "./pages/vhosts"
 import { InVhost } from "./parts/dialog"
 import { Heading } from "./parts/layout"
 import { Status } from "./parts/status"
+import { findSignOn, finishSignOn, logOut, type SignOn } from "./sign_on"
 import { CurrentUser, hasTag, useApi, useEvent } from "./state"
 import type { Named, User } from "./types"
 
@@ -134,7 +135,7 @@ function Frame({ user }: { user: User }): VNode {
         <div class="account">
           <small>{user.name}</small>
           <button onClick={switchTheme}>Theme</button>
-          <button onClick={() => forgetLogin()}>Log out</button>
+          <button onClick={logOut}>Log out</button>
         </div>
       </aside>
       <div class="content">
@@ -157,16 +158,16 @@ function Session({ first }: { first: User }): VNode {
   )
 }
 
-function App({ known }: { known?: User }): VNode {
+function App({ known, refusal, signOn }: { known?: User; refusal: string; signOn: SignOn }): VNode {
   const [user, setUser] = useState(known)
-  const [reason, setReason] = useState("")
+  const [reason, setReason] = useState(refusal)
   useEvent("logout", (event: CustomEvent<string>) => {
     setUser(undefined)
     setReason(event.detail)
   })
   return (
     <>
-      {user ? <Session first={user} /> : <LoginPage enter={setUser} reason={reason} />}
+      {user ? <Session first={user} /> : <LoginPage enter={setUser} reason={reason} signOn={signOn} />}
       <Notice lasts={!user && Boolean(reason)} />
     </>
   )
@@ -174,8 +175,17 @@ function App({ known }: { known?: User }): VNode {
 
 async function start(): Promise<void> {
   applyTheme()
-  const known = hasLogin() ? await get<User>("whoami").catch(() => undefined) : undefined
-  render(<App known={known} />, document.body)
+  const signOn = findSignOn().catch(() => ({}))
+  let known: User | undefined
+  let refusal = ""
+  try {
+    await finishSignOn()
+    if (hasLogin()) known = await get<User>("whoami")
+  } catch (error) {
+    // The form for passwords needs no explanation.
+    if ("oauth_resource_servers" in (await signOn)) refusal = (error as Error).message
+  }
+  render(<App known={known} refusal={refusal} signOn={await signOn} />, document.body)
 }
 
 start()

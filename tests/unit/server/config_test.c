@@ -218,8 +218,8 @@ Test(config, a_key_that_is_not_safe_to_ignore_is_refused_without_its_value)
     const char *const cases[][2] = {
         {"auth_ldap.password = secret",
          ":1: auth_ldap.password is not supported, and is not safe to ignore; Leveret has only its internal users"},
-        {"management.disable_basic_auth = true",
-         ":1: management.disable_basic_auth is not supported with any value but false, and is not safe to ignore"},
+        {"ssl_allow_poodle_attack = true",
+         ":1: ssl_allow_poodle_attack is not supported with any value but false, and is not safe to ignore"},
         {"hearbeat = 1", ":1: hearbeat is an unknown key; the nearest is heartbeat"},
         {"listener.tcp.default = 1", ":1: listener.tcp.default is an unknown key; the nearest is listeners.tcp.*"},
         {"log.consol.level = info", ":1: log.consol.level is an unknown key; the nearest is log.console.level"},

@@ -2,9 +2,17 @@ import type { VNode } from "preact"
 import { forgetLogin, get, setLogin } from "../api"
 import { Field, Form, type Values } from "../parts/form"
 import { Alert } from "../parts/layout"
+import { beginSignOn, type SignOn } from "../sign_on"
 import type { User } from "../types"
 
-export function LoginPage({ enter, reason }: { enter: (user: User) => void; reason: string }): VNode {
+interface LoginProps {
+  enter: (user: User) => void
+  reason: string
+  signOn: SignOn
+}
+
+export function LoginPage({ enter, reason, signOn }: LoginProps): VNode {
+  const resources = Object.values(signOn.oauth_resource_servers ?? {})
   async function run(value: Values): Promise<void> {
     setLogin(value("user"), value("password"))
     try {
@@ -20,10 +28,18 @@ export function LoginPage({ enter, reason }: { enter: (user: User) => void; reas
         <img src="icon.svg" alt="" /> Leveret
       </h1>
       {reason && <Alert tone="warn">{reason}</Alert>}
-      <Form submit="Log in" run={run}>
-        <Field name="user" label="Name" autoComplete="username" required />
-        <Field name="password" label="Password" type="password" autoComplete="current-password" />
-      </Form>
+      {resources.map((resource) => (
+        <Form
+          submit={resources.length > 1 || resource.label ? `Sign in to ${resource.label ?? resource.id}` : "Sign in"}
+          run={() => beginSignOn(resource)}
+        />
+      ))}
+      {!signOn.oauth_disable_basic_auth && (
+        <Form submit="Log in" run={run}>
+          <Field name="user" label="Name" autoComplete="username" required />
+          <Field name="password" label="Password" type="password" autoComplete="current-password" />
+        </Form>
+      )}
     </main>
   )
 }
