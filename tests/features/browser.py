@@ -13,7 +13,7 @@ from harness import HOST, eventually
 
 FLAGS = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
          "--disable-component-update", "--disable-sync", "--no-proxy-server", "--window-size=1280,900",
-         f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {HOST}"]
+         "--ignore-certificate-errors", f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {HOST}"]
 
 
 def patiently(attempt):

@@ -14,6 +14,7 @@ from pika.spec import Basic, Exchange, Queue
 from backends import BASE, USER_PATTERN, Slapd, person
 from harness import eventually, running
 from streams import Native, pairs, text
+from tokens import CHAIN, Signer, bearer
 from wire import Amqp, Refused, Web, publish_frames
 
 ROLES = ["", "management", "policymaker", "monitoring", "administrator"]
@@ -226,6 +227,37 @@ class LdapOffice(ExternalOffice):
         self.directory.replace(f"ou={vhost},{BASE}", seeAlso=[person("ann")[0]], **values)
 
 
+class TokenOffice(ExternalOffice):
+    """Her password is a token that has her role and her scopes."""
+
+    def __init__(self, site, role, signer):
+        self.signer, self.scopes = signer, {}
+        super().__init__(site, role)
+
+    @property
+    def password(self):
+        return self.signer.token(" ".join([f"tag:{self.role}", *self.scopes.values()]))
+
+    def set_role(self, role):
+        self.role = role
+
+    def grant(self, vhost, patterns):
+        assert patterns == EVERYTHING
+        self.grant_only(vhost, [(access, "*") for access in ACCESSES])
+
+    def grant_all_but(self, vhost, access, name):
+        """A scope cannot exclude a name, so these list all the others that the operations use."""
+        others = {other for operation in OPERATIONS for _, other in needs_of(operation)} - {name}
+        self.grant_only(vhost, [(kind, other) for kind in ACCESSES for other in (others if kind == access else "*")])
+
+    def grant_only(self, vhost, needs):
+        """The scope for the empty name only opens the vhost."""
+        self.scopes[vhost] = " ".join([f"read:{vhost}/", *(f"{access}:{vhost}/{name}/*" for access, name in needs)])
+
+    def connect(self, protocol, vhost):
+        return bearer(self.node, self.password) if protocol == "http" else super().connect(protocol, vhost)
+
+
 @contextlib.contextmanager
 def internal_office(folder, role):
     with running(folder) as site:
@@ -248,8 +280,15 @@ def ldap_office(folder, role):
         yield LdapOffice(site, role, directory)
 
 
+@contextlib.contextmanager
+def token_office(folder, role):
+    signer = Signer("key", "ES256")
+    with running(folder, *CHAIN, signer.setting(folder), count=3) as site:
+        yield TokenOffice(site, role, signer)
+
+
 USERS = [*(pytest.param(internal_office, role, id=role or "untagged") for role in ROLES),
-         pytest.param(ldap_office, "management", id="ldap")]
+         pytest.param(ldap_office, "management", id="ldap"), pytest.param(token_office, "management", id="token")]
 
 
 def needs_of(operation):
