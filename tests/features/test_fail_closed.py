@@ -122,7 +122,7 @@ def test_a_change_of_the_name_server_is_followed(tmp_path):
             assert_one_cluster(site)
 
 
-@pytest.mark.parametrize("line, restarts", [("heartbeat = 5", True), ("auth_backends.1 = ldap", False)])
+@pytest.mark.parametrize("line, restarts", [("heartbeat = 5", True), ("auth_backends.1 = kerberos", False)])
 def test_an_upgrade_restarts_the_service_only_with_a_valid_configuration(tmp_path, line, restarts):
     script = (TESTS.parent / "packaging/debian/postinst").read_text()
     for folder in ("/etc/leveret", "/var/lib/leveret", "/run/systemd/system"):

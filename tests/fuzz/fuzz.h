@@ -24,6 +24,7 @@ struct fuzz_target {
 
 extern const struct fuzz_target fuzz_amqp, fuzz_table, fuzz_stream, fuzz_amqp10, fuzz_mesh, fuzz_segment, fuzz_journal,
     fuzz_config, fuzz_http, fuzz_definitions, fuzz_bridge, fuzz_s3, fuzz_objects;
+extern const struct fuzz_target fuzz_http_answer, fuzz_ldap_answer, fuzz_ldap_query;
 
 extern const struct fuzz_target fuzz_token, fuzz_provider;
 

@@ -207,6 +207,14 @@ Test(config, listeners_are_bounded)
     assert_refused(literal_keep(&text), ":17: listeners.tcp.17: there can be at most 16 listeners");
 }
 
+Test(config, a_value_may_have_several_lines_between_triple_quotes)
+{
+    load("cluster_name = ''' # A comment\r\n\r\n  a # 'b'\r\n c \r\n  '''\r\nheartbeat = 7\n");
+    cr_assert_str_eq(config.cluster_name, "a # 'b'\r\n c");
+    assert_refused(BYTES("cluster_name = '''\na\n'''\nheartbeat\n"), ":4: heartbeat: expected 'key = value'");
+    assert_refused(BYTES("\ncluster_name = '''\na'''\n"), ":2: cluster_name: no later line has only the closing '''");
+}
+
 Test(config, a_missing_file_is_named)
 {
     cr_assert_not(config_load(&config, "/nonexistent/rabbitmq.conf", &err));
@@ -216,8 +224,8 @@ Test(config, a_missing_file_is_named)
 Test(config, a_key_that_is_not_safe_to_ignore_is_refused_without_its_value)
 {
     const char *const cases[][2] = {
-        {"auth_ldap.password = secret",
-         ":1: auth_ldap.password is not supported, and is not safe to ignore; Leveret has only its internal users"},
+        {"http_dispatch.auth_backends.1 = ldap",
+         ":1: http_dispatch.auth_backends.1 is not supported, and is not safe to ignore; the HTTP API uses auth_backends, like every protocol"},
         {"ssl_allow_poodle_attack = true",
          ":1: ssl_allow_poodle_attack is not supported with any value but false, and is not safe to ignore"},
         {"hearbeat = 1", ":1: hearbeat is an unknown key; the nearest is heartbeat"},
@@ -230,7 +238,7 @@ Test(config, a_key_that_is_not_safe_to_ignore_is_refused_without_its_value)
     for (size_t i = 0; i < LENGTH(cases); i++)
         assert_refused(bytes_of(cases[i][0]), cases[i][1]);
     const char *const lines[] = {
-        "auth_backends.1 = ldap",       "auth_backends.1.authz = http",      "raft.data_dir = /mnt/raft",
+        "trust_store.directory = /a", "raft.data_dir = /mnt/raft",
         "mqtt.allow_anonymous = false", "cluster_formation.consul.host = a", "definitions.https.url = https://a",
     };
     for (size_t i = 0; i < LENGTH(lines); i++) {
