@@ -4,15 +4,17 @@
 #include <errno.h>
 #include <openldap.h>
 
+#define NOT_LDAP "its answer is not valid LDAP"
+
 /* ---- libldap's way to the transport ---- */
 
-static int attach(Sockbuf_IO_Desc *layer, void *transport)
+static int attach(Sockbuf_IO_Desc *layer, void *session)
 {
-    layer->sbiod_pvt = transport;
+    layer->sbiod_pvt = session;
     return 0;
 }
 
-/* Told that data is ready, libldap reads at once, and so leaves all waiting to the transport. */
+/* Told that data is ready, libldap reads at once, and never waits on the socket. */
 static int control(Sockbuf_IO_Desc *layer, int option, void *argument)
 {
     return option == LBER_SB_OPT_DATA_READY;
@@ -24,14 +26,20 @@ static ber_slen_t result_of(size_t count)
     return count ? (ber_slen_t)count : -1;
 }
 
+/* It gets only the message that receive() has checked. */
 static ber_slen_t read_bytes(Sockbuf_IO_Desc *layer, void *data, ber_len_t size)
 {
-    return result_of(ldap_transport_read(layer->sbiod_pvt, data, size));
+    struct ldap_session *session = layer->sbiod_pvt;
+    size = MIN(size, session->unread.size);
+    put_bytes(data, (struct bytes){session->unread.data, size});
+    session->unread = bytes_skip(session->unread, size);
+    return result_of(size);
 }
 
 static ber_slen_t write_bytes(Sockbuf_IO_Desc *layer, void *data, ber_len_t size)
 {
-    return result_of(ldap_transport_write(layer->sbiod_pvt, data, size));
+    struct ldap_session *session = layer->sbiod_pvt;
+    return result_of(ldap_transport_write(&session->transport, data, size));
 }
 
 /* The library sets up its globals at the first call, without a lock. */
@@ -48,8 +56,7 @@ bool ldap_session_open(struct ldap_session *session)
         return ldap_transport_fail(&session->transport, "%s", ldap_err2string(code));
     Sockbuf *socket;
     ldap_get_option(session->handle, LDAP_OPT_SOCKBUF, &socket);
-    ber_sockbuf_add_io(socket, &io, LBER_SBIOD_LEVEL_PROVIDER, &session->transport);
-    ber_sockbuf_ctrl(socket, LBER_SB_OPT_SET_MAX_INCOMING, &(ber_len_t){LDAP_INPUT_MAX});
+    ber_sockbuf_add_io(socket, &io, LBER_SBIOD_LEVEL_PROVIDER, session);
     /* These replace whatever ldap.conf and the environment have set. */
     ldap_set_option(session->handle, LDAP_OPT_PROTOCOL_VERSION, &(int){LDAP_VERSION3});
     ldap_set_option(session->handle, LDAP_OPT_REFERRALS, LDAP_OPT_OFF);
@@ -77,11 +84,46 @@ static enum ldap_outcome fail(struct ldap_session *session, const char *cause)
     return OUTCOME_ERROR;
 }
 
+static bool read_message(struct ldap_transport *transport, struct buffer *out)
+{
+    enum { HEAD_SIZE = 2, LONG_FORM = 0x80, LENGTH_SIZE_MAX = 4 };
+    if (!ldap_transport_read(transport, out, HEAD_SIZE))
+        return false;
+    size_t size = out->data[1], length_size = size & LONG_FORM ? size - LONG_FORM : 0;
+    if (out->data[0] != LBER_SEQUENCE || size == LONG_FORM || length_size > LENGTH_SIZE_MAX)
+        return ldap_transport_fail(transport, NOT_LDAP);
+    if (!ldap_transport_read(transport, out, length_size))
+        return false;
+    for (size_t i = 0; i < length_size; i++)
+        size = (i ? size << 8 : 0) | out->data[HEAD_SIZE + i];
+    return ldap_transport_read(transport, out, size);
+}
+
+/* libldap leaks memory for a message that answers no request, so it is shown none. */
+static bool check_id(struct ldap_transport *transport, const struct buffer *message, int id)
+{
+    BerElement *reader = xcheck(ber_init(&(struct berval){message->size, (char *)message->data}));
+    ber_int_t answered = 0;
+    bool has_id = ber_scanf(reader, "{i", &answered) != LBER_ERROR;
+    ber_free(reader, 1);
+    if (has_id && answered == LDAP_RES_UNSOLICITED)
+        return ldap_transport_fail(transport, "the server is closing the connection");
+    return (has_id && answered == id) || ldap_transport_fail(transport, NOT_LDAP);
+}
+
 /* Returns the message's type, or -1. */
 static int receive(struct ldap_session *session, int id, LDAPMessage **message)
 {
+    struct buffer input = {0};
+    int type = -1;
     *message = NULL;
-    return session->transport.fault.code ? -1 : ldap_result(session->handle, id, LDAP_MSG_ONE, NULL, message);
+    if (read_message(&session->transport, &input) && check_id(&session->transport, &input, id)) {
+        session->unread = buffer_bytes(&input);
+        type = ldap_result(session->handle, id, LDAP_MSG_ONE, NULL, message);
+        session->unread = (struct bytes){0};
+    }
+    buffer_free(&input);
+    return type;
 }
 
 /* Frees the message, and returns its result code. A negative one means that the session has ended. The server's own
@@ -95,7 +137,7 @@ static int take_result(struct ldap_session *session, LDAPMessage *message, int t
     ldap_msgfree(message);
     if (code >= 0 && code != LDAP_BUSY && code != LDAP_UNAVAILABLE)
         return code;
-    fail(session, code < 0 ? "its answer is not valid LDAP" : ldap_err2string(code));
+    fail(session, code < 0 ? NOT_LDAP : ldap_err2string(code));
     return -1;
 }
 

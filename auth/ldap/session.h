@@ -17,6 +17,7 @@ enum ldap_outcome {
 struct ldap_session {
     struct ldap_transport transport;
     struct ldap *handle; /* NULL unless it is open. */
+    struct bytes unread; /* What libldap has yet to take of a message. */
     struct error cause;  /* Why the last outcome that was not true or false came about, or why a bind was refused. */
 };
 

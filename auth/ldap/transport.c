@@ -105,21 +105,23 @@ bool ldap_transport_start_tls(struct ldap_transport *transport, const struct tls
     return true;
 }
 
-size_t ldap_transport_read(struct ldap_transport *transport, void *data, size_t size)
+bool ldap_transport_read(struct ldap_transport *transport, struct buffer *out, size_t size)
 {
-    size = MIN(size, LDAP_INPUT_MAX - transport->input_size);
-    if (size == 0)
-        ldap_transport_fail(transport, "its answers have more than %d bytes", LDAP_INPUT_MAX);
-    while (!transport->fault.code) {
-        int count = transport->tls ? SSL_read(transport->tls, data, (int)size)
-                                   : (int)recv(transport->descriptor, data, size, 0);
+    if (size > LDAP_INPUT_MAX - transport->input_size)
+        return ldap_transport_fail(transport, "its answers have more than %d bytes", LDAP_INPUT_MAX);
+    transport->input_size += size;
+    while (size && !transport->fault.code) {
+        uint8_t *at = buffer_reserve(out, size);
+        int count =
+            transport->tls ? SSL_read(transport->tls, at, (int)size) : (int)recv(transport->descriptor, at, size, 0);
         if (count > 0) {
-            transport->input_size += (size_t)count;
-            return (size_t)count;
+            buffer_commit(out, at + count);
+            size -= (size_t)count;
+        } else {
+            recover(transport, count, POLLIN);
         }
-        recover(transport, count, POLLIN);
     }
-    return 0;
+    return !transport->fault.code;
 }
 
 size_t ldap_transport_write(struct ldap_transport *transport, const void *data, size_t size)

@@ -4,7 +4,7 @@
  * Failure: the first one is kept in `fault`, and every later operation fails. */
 #pragma once
 
-#include "core/base/bytes.h"
+#include "core/base/buffer.h"
 #include "core/net/tls_context.h"
 
 enum { LDAP_INPUT_MAX = 4 * MIB }; /* Of all answers in one exchange. */
@@ -22,8 +22,9 @@ struct ldap_transport {
 void ldap_transport_begin(struct ldap_transport *transport, uint64_t timeout);
 bool ldap_transport_connect(struct ldap_transport *transport, const char *host, uint16_t port);
 bool ldap_transport_start_tls(struct ldap_transport *transport, const struct tls_context *context);
-/* Each moves at least one byte and returns their number, or else returns zero. */
-size_t ldap_transport_read(struct ldap_transport *transport, void *data, size_t size);
+/* Appends exactly that many bytes. */
+bool ldap_transport_read(struct ldap_transport *transport, struct buffer *out, size_t size);
+/* Returns the number of bytes that it has sent, which is zero only for a failure. */
 size_t ldap_transport_write(struct ldap_transport *transport, const void *data, size_t size);
 /* Always returns false. */
 bool ldap_transport_fail(struct ldap_transport *transport, const char *format, ...) PRINTF_LIKE(2);

@@ -33,11 +33,15 @@ static bool has_expired(const struct client *client)
     return principal_has_expired(client->principal, client->broker->loop);
 }
 
-static enum verdict ask(const struct client *client, struct access_question question)
+static enum verdict ask(const struct client *client, struct access_question question, bool is_recheck)
 {
     struct decisions *decisions = client->principal->decisions;
     if (has_expired(client))
         return VERDICT_DENIED;
+    if (decisions && is_recheck) {
+        enum verdict verdict = decisions_check_at_once(decisions, question);
+        return verdict == VERDICT_UNKNOWN ? VERDICT_ALLOWED : verdict;
+    }
     return decisions ? decisions_check(decisions, question,
                                        (struct decision_time){client->session_began, client->sessions_begun})
                      : ask_internal(client, &question);
@@ -58,7 +62,7 @@ bool client_check_expiry(const struct client *client, struct error *err)
 
 bool client_check_vhost(const struct client *client, struct bytes vhost, struct error *err)
 {
-    enum verdict verdict = ask(client, (struct access_question){ACCESS_TO_VHOST, .vhost = vhost});
+    enum verdict verdict = ask(client, (struct access_question){ACCESS_TO_VHOST, .vhost = vhost}, false);
     if (verdict == VERDICT_ALLOWED)
         return true;
     error_format(err, ERROR_NOT_ALLOWED, "access to vhost '%.*s'", BYTES_ARGS(vhost));
@@ -92,17 +96,14 @@ bool client_check_access(const struct client *client, enum access access, enum d
                          struct error *err)
 {
     struct access_question question = resource_question(client, access, kind, name);
-    return conclude(client, &question, ask(client, question), err);
+    return conclude(client, &question, ask(client, question, client->is_rechecking), err);
 }
 
 bool client_recheck_access(const struct client *client, enum access access, enum destination_kind kind,
                            struct bytes name, struct error *err)
 {
     struct access_question question = resource_question(client, access, kind, name);
-    const struct decisions *decisions = client->principal->decisions;
-    bool needs_server =
-        decisions && !has_expired(client) && decisions_check_at_once(decisions, question) == VERDICT_UNKNOWN;
-    return needs_server || conclude(client, &question, ask(client, question), err);
+    return conclude(client, &question, ask(client, question, true), err);
 }
 
 bool client_has_topic_limits(const struct client *client, enum access access, const struct exchange *exchange)
@@ -122,7 +123,7 @@ bool client_check_topic(const struct client *client, enum access access, const s
     struct access_question question = {ACCESS_TO_TOPIC, access, client->vhost->name, exchange->spec.name,
                                        .routing_key = key};
     return !bytes_equal(exchange_type_name(exchange->spec.type), BYTES("topic")) ||
-           conclude(client, &question, ask(client, question), err);
+           conclude(client, &question, ask(client, question, client->is_rechecking), err);
 }
 
 void client_await_access(const struct client *client, struct task *task)

@@ -29,6 +29,7 @@ struct client {
     /* The rest matters only with an external back end. The two counts are times as in decisions.h. A front end that
      * has several sessions sets the second to the start of the one that is acting. */
     uint64_t sessions_begun, session_began;
+    bool is_rechecking; /* Its checks are of what it has been granted before, as with client_recheck_access(). */
     struct timer expiry;
     struct name *reserved_name; /* A generated name whose permission is being asked for, or NULL. */
 };

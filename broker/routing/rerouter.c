@@ -107,6 +107,8 @@ static bool route_again(struct rerouter *rerouter, struct route *route, struct m
     struct error err;
     /* The cached route was reduced to the queues that the previous message still needed. */
     route->has_key = false;
+    /* The grant that let the message in may be older than the session that has acted last. */
+    client->session_began = 0;
     if (!client->vhost || !route_find(route, client, &missed->message, &err) ||
         (route->queues.count == 0 && !route_check_unroutable(client->broker, &err)))
         return false;

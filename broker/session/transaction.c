@@ -104,10 +104,13 @@ static bool check_publishes(struct transaction *transaction, struct error *err)
                          "a message of the transaction matched no queue while this node was cut off from the cluster");
     if (transaction->generation == client_of(transaction)->broker->generation)
         return true;
-    for (size_t i = 0; i < sender->outbox.messages.count; i++)
-        if (!route_recheck(&sender->route, client_of(transaction), outbox_message(&sender->outbox, i), err))
-            return false;
-    return true;
+    /* A transaction may have more routing keys than the answers of a server that a client keeps. */
+    struct client *client = client_of(transaction);
+    bool ok = client->is_rechecking = true;
+    for (size_t i = 0; ok && i < sender->outbox.messages.count; i++)
+        ok = route_recheck(&sender->route, client, outbox_message(&sender->outbox, i), err);
+    client->is_rechecking = false;
+    return ok;
 }
 
 static bool check_read_permissions(const struct transaction *transaction, struct error *err)

@@ -333,8 +333,9 @@ def test_nonsense_from_a_directory_denies_with_its_cause(tmp_path):
             tmp_path, *BY_PATTERN, f"auth_ldap.servers.1 = {HOST}", "auth_ldap.port = 26408", "auth_ldap.timeout = 500",
             "auth_ldap.idle_timeout = 0") as site:
         for number, (answers[0], cause) in enumerate([
-                (b"\x30\x20\2", "no answer within 500 ms"), (b"\x30\x84\x7f\xff\xff\xff" + bytes(20), "not valid LDAP"),
-                (ldap_result(0x65, 0), "not valid LDAP"), (ldap_result(0x78, 0, b"\0"), "port 26408: "),
+                (b"\x30\x20\2", "no answer within 500 ms"), (b"\x30\x84\x7f\xff\xff\xff", "more than 4194304 bytes"),
+                (b"HTTP/1.1 400 Bad Request", "not valid LDAP"), (ldap_result(0x61, 0, b"\7"), "not valid LDAP"),
+                (ldap_result(0x65, 0), "not valid LDAP"), (ldap_result(0x78, 0, b"\0"), "is closing the connection"),
                 (ldap_result(0x61, 51), "Server is busy"), (ldap_result(0x61, 13), "Confidentiality required")]):
             assert_refused(site, f"user{number}", cause)
 
