@@ -68,24 +68,27 @@ static bool try_server(struct ldap_worker *worker, size_t index)
     return worker->verdict != VERDICT_FAILED;
 }
 
-/* A connection that was open may just have been dropped while idle, so its server gets another try, after the rest. */
 static void work(struct thread_job *job)
 {
     struct ldap_worker *worker = CONTAINER_OF(job, struct ldap_worker, job);
     struct ldap_backend *backend = worker->backend;
+    struct ldap_session *session = &worker->session;
     size_t count = backend->settings.server_count, first = backend->preferred;
     if (worker->server != first)
-        ldap_session_close(&worker->session);
-    size_t tries = count + (worker->session.handle != NULL);
-    struct buffer causes = {0};
-    for (size_t i = 0; !try_server(worker, (first + i) % count); i++) {
-        if (i >= tries - count)
-            buffer_format(&causes, "%s%s", causes.size ? "; " : "", worker->session.cause.text);
-        if (i + 1 == tries || backend->is_closing) {
-            error_format(&worker->session.cause, ERROR_UNAVAILABLE, "%.*s", BYTES_ARGS(buffer_bytes(&causes)));
-            break;
-        }
+        ldap_session_close(session);
+    if (session->handle) {
+        if (try_server(worker, first))
+            return;
+        /* The connection may just have been dropped while idle, so its server gets another try: last, if it hangs. */
+        first += session->transport.has_timed_out;
     }
+    struct buffer causes = {0};
+    bool is_answered = false;
+    for (size_t i = 0; i < count && !is_answered && !backend->is_closing; i++)
+        if (!(is_answered = try_server(worker, (first + i) % count)))
+            buffer_format(&causes, "%s%s", i ? "; " : "", session->cause.text);
+    if (!is_answered)
+        error_format(&session->cause, ERROR_UNAVAILABLE, "%.*s", BYTES_ARGS(buffer_bytes(&causes)));
     buffer_free(&causes);
 }
 

@@ -21,6 +21,7 @@ void ldap_transport_begin(struct ldap_transport *transport, uint64_t timeout)
     transport->timeout = timeout;
     transport->deadline = now() + timeout;
     transport->input_size = 0;
+    transport->has_timed_out = false;
 }
 
 bool ldap_transport_fail(struct ldap_transport *transport, const char *format, ...)
@@ -43,6 +44,7 @@ static bool await(struct ldap_transport *transport, short events, uint64_t deadl
     int ready = time < deadline ? poll(watched, LENGTH(watched), (int)(deadline - time)) : 0;
     if (watched[1].revents)
         return ldap_transport_fail(transport, "the broker is stopping");
+    transport->has_timed_out = ready == 0;
     return ready != 0 || ldap_transport_fail(transport, "no answer within %" PRIu64 " ms", transport->timeout);
 }
 

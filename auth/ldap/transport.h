@@ -15,6 +15,7 @@ struct ldap_transport {
     SSL *tls;
     uint64_t timeout, deadline; /* Milliseconds. */
     size_t input_size;
+    bool has_timed_out;
     struct error fault;
 };
 

@@ -390,10 +390,13 @@ paths:
     parameters:
       - {$ref: '#/components/parameters/user'}
     post:
-      summary: Check a user's `password`; a wrong one is 400
+      summary: Try a login with `password`; a refusal is 400
       x-audience: administrator
+      parameters:
+        - {name: explain, in: query, description: Answer with the back ends and the rights, schema: {type: boolean}}
       requestBody: {$ref: '#/components/requestBodies/User'}
       responses:
+        '200': {description: 'With `explain`: the back ends that decided, the tags, the vhosts and the rights'}
         '204': {$ref: '#/components/responses/Done'}
         default: {$ref: '#/components/responses/Error'}
   /auth/hash_password/{key}:
