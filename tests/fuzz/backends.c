@@ -64,8 +64,10 @@ static int open_session(struct ldap_session *session, struct bytes input)
 
 static enum verdict log_in(struct bytes input)
 {
-    static const char *const keys[][2] = {{"servers.1", "unused.invalid"}, {"dn_lookup_attribute", "mail"},
-                                          {"dn_lookup_base", "dc=a"},      {"dn_lookup_bind", "anon"},
+    static const char *const keys[][2] = {{"servers.1", "unused.invalid"},
+                                          {"dn_lookup_attribute", "mail"},
+                                          {"dn_lookup_base", "dc=a"},
+                                          {"dn_lookup_bind", "anon"},
                                           {"queries.tags", tag_queries}};
     struct ring values = RING_OF(struct named_value);
     for (size_t i = 0; i < LENGTH(keys); i++)

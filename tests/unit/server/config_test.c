@@ -224,8 +224,8 @@ Test(config, a_missing_file_is_named)
 Test(config, a_key_that_is_not_safe_to_ignore_is_refused_without_its_value)
 {
     const char *const cases[][2] = {
-        {"http_dispatch.auth_backends.1 = ldap",
-         ":1: http_dispatch.auth_backends.1 is not supported, and is not safe to ignore; the HTTP API uses auth_backends, like every protocol"},
+        {"http_dispatch.auth_backends.1 = ldap", ":1: http_dispatch.auth_backends.1 is not supported, and is not safe "
+                                                 "to ignore; the HTTP API uses auth_backends, like every protocol"},
         {"ssl_allow_poodle_attack = true",
          ":1: ssl_allow_poodle_attack is not supported with any value but false, and is not safe to ignore"},
         {"hearbeat = 1", ":1: hearbeat is an unknown key; the nearest is heartbeat"},
@@ -238,8 +238,8 @@ Test(config, a_key_that_is_not_safe_to_ignore_is_refused_without_its_value)
     for (size_t i = 0; i < LENGTH(cases); i++)
         assert_refused(bytes_of(cases[i][0]), cases[i][1]);
     const char *const lines[] = {
-        "trust_store.directory = /a", "raft.data_dir = /mnt/raft",
-        "mqtt.allow_anonymous = false", "cluster_formation.consul.host = a", "definitions.https.url = https://a",
+        "trust_store.directory = /a",        "raft.data_dir = /mnt/raft",         "mqtt.allow_anonymous = false",
+        "cluster_formation.consul.host = a", "definitions.https.url = https://a",
     };
     for (size_t i = 0; i < LENGTH(lines); i++) {
         cr_assert_not(try_load(bytes_of(lines[i])), "accepted %s", lines[i]);
