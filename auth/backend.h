@@ -85,6 +85,7 @@ struct auth_backend_ops {
     void (*describe)(const struct auth_backend *backend, const struct user_identity *identity, struct buffer *out);
     /* Finishes the calls that are left, without waiting for a server, and frees the back end. */
     void (*close)(struct auth_backend *backend);
+    bool has_no_authz_tags; /* Its tags do not count for a user whom another back end has authenticated. */
 };
 
 /* Lives inside its back end, which sets the first two members and zeroes the rest. */

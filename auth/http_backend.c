@@ -8,7 +8,7 @@
 
 enum { ANSWER_SIZE_MAX = 4 * KIB, STATUS_OK = 200, STATUS_CREATED = 201 };
 enum { DEFAULT_TIMEOUT = 15000, TIMEOUT_MAX = 600000 }; /* Milliseconds. */
-enum path { PATH_USER, PATH_VHOST, PATH_RESOURCE, PATH_TOPIC, PATH_COUNT };
+enum http_path { PATH_USER, PATH_VHOST, PATH_RESOURCE, PATH_TOPIC, PATH_COUNT };
 
 static const char *const path_keys[PATH_COUNT] = {"user_path", "vhost_path", "resource_path", "topic_path"};
 
@@ -28,7 +28,7 @@ struct http_exchange {
     struct list link;
 };
 
-static enum path path_of(const struct auth_call *call)
+static enum http_path path_of(const struct auth_call *call)
 {
     if (call->is_login)
         return PATH_USER;
@@ -197,7 +197,7 @@ static void close_backend(struct auth_backend *base)
 static bool read_settings(struct http_backend *backend, const struct ring *settings, struct error *err)
 {
     struct setting_reader reader = setting_reader_of("auth_http", settings, err);
-    for (enum path path = 0; path < PATH_COUNT; path++) {
+    for (enum http_path path = 0; path < PATH_COUNT; path++) {
         const char *url = backend->urls[path] = setting_text(&reader, path_keys[path]);
         if (url ? !http_client_takes_url(url) : path == PATH_USER)
             setting_refuse(&reader, path_keys[path], "expected a URL that begins with http:// or https://");
@@ -217,7 +217,7 @@ static bool read_settings(struct http_backend *backend, const struct ring *setti
 
 struct auth_backend *http_backend_open(struct reactor *reactor, const struct ring *settings, struct error *err)
 {
-    static const struct auth_backend_ops ops = {"http", start, .close = close_backend};
+    static const struct auth_backend_ops ops = {"http", start, .close = close_backend, .has_no_authz_tags = true};
     struct http_backend *backend = xmalloc(sizeof *backend);
     *backend = (struct http_backend){.base = {&ops, .loop = &reactor->loop}, .client = http_client_open(reactor)};
     list_init(&backend->exchanges);

@@ -13,13 +13,13 @@ void target_print_schemes(void)
         printf("  %s, %s\n", drivers[i]->scheme, drivers[i]->tls_scheme);
 }
 
-static bool set_part(char part[NAME_CAPACITY], struct bytes text, const char *fallback)
+static bool set_part(char *part, size_t capacity, struct bytes text, const char *fallback)
 {
-    uint8_t space[NAME_CAPACITY - 1];
+    uint8_t space[PASSWORD_CAPACITY];
     struct bytes decoded;
-    if (!percent_decode(text.size ? text : bytes_of(fallback), space, sizeof space, &decoded))
+    if (!percent_decode(text.size ? text : bytes_of(fallback), space, capacity - 1, &decoded))
         return false;
-    snprintf(part, NAME_CAPACITY, "%.*s", BYTES_ARGS(decoded));
+    snprintf(part, capacity, "%.*s", BYTES_ARGS(decoded));
     return true;
 }
 
@@ -48,8 +48,11 @@ bool target_parse(struct target *target, struct bytes uri, struct error *err)
     if (address.size && memchr(address.data, '@', address.size))
         login = bytes_take_word(&address, '@');
     struct bytes user = bytes_take_word(&login, ':'), host = take_host(&address);
-    bool valid = set_part(target->user, user, "guest") && set_part(target->password, login, "guest") &&
-                 set_part(target->host, host, "localhost") && set_part(target->vhost, rest, "/") &&
-                 set_part(target->port, address, target->tls ? target->driver->tls_port : target->driver->port);
+    bool valid = set_part(target->user, sizeof target->user, user, "guest") &&
+                 set_part(target->password, sizeof target->password, login, "guest") &&
+                 set_part(target->host, sizeof target->host, host, "localhost") &&
+                 set_part(target->vhost, sizeof target->vhost, rest, "/") &&
+                 set_part(target->port, sizeof target->port, address,
+                          target->tls ? target->driver->tls_port : target->driver->port);
     return valid || FAIL(err, "a part of the URI is too long, or has a broken escape");
 }

@@ -9,11 +9,13 @@
 
 enum { NAME_CAPACITY = 256 };
 
+enum { PASSWORD_CAPACITY = 8192 }; /* It may be a token. */
+
 struct target {
     const struct driver *driver;
     bool tls;
     char host[NAME_CAPACITY], port[NAME_CAPACITY];
-    char user[NAME_CAPACITY], password[NAME_CAPACITY], vhost[NAME_CAPACITY];
+    char user[NAME_CAPACITY], password[PASSWORD_CAPACITY], vhost[NAME_CAPACITY];
 };
 
 /* `target` starts zeroed. */

@@ -132,7 +132,8 @@ static struct principal *principal_from(const struct login_walk *walk, size_t in
     principal->expires_at = earlier(attempt->authenticated.expires_at, attempt->authorized.expires_at);
     principal->login_tags = bytes_copy(is_split ? attempt->authenticated.tags : BYTES(""));
     const struct user_identity *identity = is_split ? &attempt->authorized : &attempt->authenticated;
-    principal_set_tags(principal, identity->tags);
+    bool drops_tags = is_split && link->authz.backend && link->authz.backend->ops->has_no_authz_tags;
+    principal_set_tags(principal, drops_tags ? BYTES("") : identity->tags);
     if (link->authz.backend)
         principal->decisions =
             decisions_create(link->authz, identity, principal->tags, credentials->host, credentials->client_id);

@@ -124,7 +124,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 
 class Service(http.server.ThreadingHTTPServer):
-    """`decide(path, fields)` returns a body, a status and a body, or all the bytes to send. `asked` has the requests."""
+    """`decide(path, fields)` returns a body, a status and a body, or the bytes to send. `asked` has all requests."""
     request_queue_size = 1024
 
     def __init__(self, decide, certificate=None):

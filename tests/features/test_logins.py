@@ -222,7 +222,7 @@ def directory(tmp_path_factory):
 def test_names_are_escaped_groups_are_bounded_and_referrals_are_not_followed(tmp_path, directory):
     with running(
             tmp_path, *BY_PATTERN, *directory.settings(), f"auth_ldap.group_lookup_base = ou=groups,{BASE}",
-            "auth_ldap.log = network_unsafe",
+            "auth_ldap.log = network_unsafe", "auth_ldap.timeout = infinity",
             f'auth_ldap.queries.tags = [{{management, {{in_group_nested, "cn=g20, ou=groups, {BASE}"}}}},'
             f' {{monitoring, {{in_group, "cn=odd,ou=groups,{BASE}"}}}}]',
             "auth_ldap.queries.resource_access = {for, [{name, <<\"far\">>, {'not', {exists, \"ou=far,dc=test\"}}},"
@@ -328,16 +328,18 @@ def ldap_result(kind, code, number=b"\1"):
 
 
 def test_nonsense_from_a_directory_denies_with_its_cause(tmp_path):
-    answers = [b""]
-    with false_server((HOST, 26408), answers), running(
-            tmp_path, *BY_PATTERN, f"auth_ldap.servers.1 = {HOST}", "auth_ldap.port = 26408", "auth_ldap.timeout = 500",
-            "auth_ldap.idle_timeout = 0") as site:
-        for number, (answers[0], cause) in enumerate([
-                (b"\x30\x20\2", "no answer within 500 ms"), (b"\x30\x84\x7f\xff\xff\xff", "more than 4194304 bytes"),
-                (b"HTTP/1.1 400 Bad Request", "not valid LDAP"), (ldap_result(0x61, 0, b"\7"), "not valid LDAP"),
-                (ldap_result(0x65, 0), "not valid LDAP"), (ldap_result(0x78, 0, b"\0"), "is closing the connection"),
-                (ldap_result(0x61, 51), "Server is busy"), (ldap_result(0x61, 13), "Confidentiality required")]):
-            assert_refused(site, f"user{number}", cause)
+    answers, lines = [b""], [*BY_PATTERN, f"auth_ldap.servers.1 = {HOST}", "auth_ldap.port = 26408"]
+    cases = {b"\x30\x84\x7f\xff\xff\xff": "more than 4194304 bytes", b"HTTP/1.1 400 Bad Request": "not valid LDAP",
+             ldap_result(0x61, 0, b"\7"): "not valid LDAP", ldap_result(0x65, 0): "not valid LDAP",
+             ldap_result(0x78, 0, b"\0"): "is closing the connection", ldap_result(0x61, 51): "Server is busy",
+             ldap_result(0x61, 13): "Confidentiality required"}
+    with false_server((HOST, 26408), answers):
+        with running(tmp_path, *lines, "auth_ldap.timeout = infinity") as site:
+            for number, (answers[0], cause) in enumerate(cases.items()):
+                assert_refused(site, f"user{number}", cause)
+        answers[0] = b"\x30\x20\2"
+        with running(tmp_path, *lines, "auth_ldap.timeout = 100") as site:
+            assert_refused(site, "ann", "no answer within 100 ms")
 
 
 def test_the_next_server_takes_over(tmp_path, directory):
