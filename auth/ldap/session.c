@@ -99,12 +99,13 @@ static bool read_message(struct ldap_transport *transport, struct buffer *out)
     return ldap_transport_read(transport, out, size);
 }
 
-/* libldap leaks memory for a message that answers no request, so it is shown none. */
+/* libldap leaks memory for a message that answers no request or has no body, so it is shown none. */
 static bool check_id(struct ldap_transport *transport, const struct buffer *message, int id)
 {
     BerElement *reader = xcheck(ber_init(&(struct berval){message->size, (char *)message->data}));
     ber_int_t answered = 0;
-    bool has_id = ber_scanf(reader, "{i", &answered) != LBER_ERROR;
+    bool has_id =
+        ber_scanf(reader, "{i", &answered) != LBER_ERROR && ber_peek_tag(reader, &(ber_len_t){0}) != LBER_ERROR;
     ber_free(reader, 1);
     if (has_id && answered == LDAP_RES_UNSOLICITED)
         return ldap_transport_fail(transport, "the server is closing the connection");

@@ -160,7 +160,7 @@ static void close_backend(struct auth_backend *base)
     free(backend);
 }
 
-static const struct auth_backend_ops ops = {"oauth2", start, decide, describe, close_backend};
+static const struct auth_backend_ops ops = {"oauth2", start, decide, describe, .close = close_backend};
 
 struct auth_backend *oauth2_backend_open(struct reactor *reactor, const struct ring *settings, struct error *err)
 {
