@@ -327,6 +327,15 @@ static bool write_pid_file(const char *path, struct error *err)
            error_set(err, ERROR_INTERNAL, "cannot write %s: %s", path, strerror(errno));
 }
 
+static bool open_logins(struct server *server, struct error *err)
+{
+    const struct config *config = server->config;
+    return (auth_chain_open(&server->auth, &server->reactor, &config->auth, err) &&
+            sign_on_open(&server->sign_on, &config->web.sign_on, oauth2_backend_config(&server->auth), &server->reactor,
+                         err)) ||
+           config_locate_error(config, err);
+}
+
 bool server_run(const struct config *config, const char *data_directory, const char *trial_of, struct error *err)
 {
     struct server server = {.config = config,
@@ -345,10 +354,7 @@ bool server_run(const struct config *config, const char *data_directory, const c
     watch_signal(&server.interrupt, &server.reactor, SIGINT, on_interrupt);
     watch_signal(&server.hangup, &server.reactor, SIGHUP, on_hangup);
     const char *pid_file = trial_of ? NULL : config->pid_file;
-    bool is_set_up = read_plugins(&server, err) && ports_open_tls(&server, err) &&
-                     auth_chain_open(&server.auth, &server.reactor, &config->auth, err) &&
-                     sign_on_open(&server.sign_on, &config->web.sign_on, oauth2_backend_config(&server.auth),
-                                  &server.reactor, err) &&
+    bool is_set_up = read_plugins(&server, err) && ports_open_tls(&server, err) && open_logins(&server, err) &&
                      store_may_open(&server.disk.disk, err) && (trial_of || control_open(&server, err)) &&
                      write_pid_file(pid_file, err);
     bool ok = is_set_up && run_until_terminated(&server, err);

@@ -36,6 +36,7 @@ void config_init(struct config *config)
 {
     *config = (struct config){
         .files = RING_OF(char *),
+        .login_origins = RING_OF(struct named_value),
         .vhost_defaults = RING_OF(struct vhost_default),
         .plugins = plugins_default(),
         .cluster = {.peers = RING_OF(char *), .optional_peers = RING_OF(char *), .stream_locator = -1},
@@ -300,6 +301,19 @@ static bool read_files(struct config *config, struct config_file *file, const ch
     return ok;
 }
 
+static void keep_login_origins(struct config *config, const struct config_file *file)
+{
+    RING_EACH (entry, &file->entries, const struct config_entry)
+        if (bytes_start_with(entry->key, BYTES("auth_")) || bytes_start_with(entry->key, BYTES("management.oauth_")))
+            named_values_add(&config->login_origins, entry->key, bytes_of(entry->origin));
+}
+
+bool config_locate_error(const struct config *config, struct error *err)
+{
+    const char *origin = named_values_find(&config->login_origins, "%.*s", (int)strcspn(err->text, ": "), err->text);
+    return origin && error_set(err, err->code, "%s: %s", origin, err->text);
+}
+
 bool config_load(struct config *config, const char *path, struct error *err)
 {
     struct config_file file = CONFIG_FILE_EMPTY;
@@ -313,6 +327,7 @@ bool config_load(struct config *config, const char *path, struct error *err)
             resolve_revocation(&config->metrics.tls, err) &&
             config_resolve_object_store(&config->object_store, &file, err);
     config->pid_file = config_variable("PID_FILE") ? xstrdup(config_variable("PID_FILE")) : NULL;
+    keep_login_origins(config, &file);
     config_file_free(&file);
     return valid;
 }
@@ -327,6 +342,7 @@ void config_free(struct config *config)
     ring_free(&config->api.tls.crl_directories);
     ring_free(&config->metrics.tls.crl_directories);
     file_list_free(&config->files);
+    named_values_clear(&config->login_origins);
     file_list_free(&config->cluster.optional_peers);
     free(config->cluster.cookie);
     free(config->cluster.cookie_file);

@@ -164,6 +164,7 @@ struct config {
     struct ring vhost_defaults; /* Holds struct vhost_default. */
 
     struct ring files;           /* Holds char pointers: those that were read. */
+    struct ring login_origins;   /* Holds struct named_value: the file and line of each key of the back ends. */
     char *pid_file;              /* May be NULL. */
     char *plugins_file;          /* NULL if nothing says where it is. */
     uint64_t plugins;            /* Enabled when the configuration was read. */
@@ -174,6 +175,9 @@ void config_init(struct config *config);
 /* Applies `path`, which may be NULL, the conf.d beside it and the environment, and sets the format of the console log.
  * After a failure the configuration is partly changed, and still needs config_free(). */
 bool config_load(struct config *config, const char *path, struct error *err);
+/* The back ends of logins and the console's sign-on check their keys only when they open. If such an error begins with
+ * a key, this puts the key's file and line before it. Always returns false. */
+bool config_locate_error(const struct config *config, struct error *err);
 void config_free(struct config *config);
 /* Whether a listener on the host of `wide` takes all that one on the host of `narrow` would. */
 bool config_host_covers(const struct sockaddr_storage *wide, const struct sockaddr_storage *narrow);
