@@ -54,6 +54,8 @@ void auth_cache_clear(struct auth_cache *cache)
         drop(cache, answer);
     hash_free(&cache->answers);
     timer_cancel(cache->loop, &cache->expiry);
+    /* An answer that is still on its way has a key from the old secret, and so will never be found. */
+    random_fill(cache->secret, sizeof cache->secret);
 }
 
 struct auth_cache_key auth_cache_key_of(const struct auth_cache *cache, struct bytes question)

@@ -86,6 +86,7 @@ struct auth_backend_ops {
     /* Finishes the calls that are left, without waiting for a server, and frees the back end. */
     void (*close)(struct auth_backend *backend);
     bool has_no_authz_tags; /* Its tags do not count for a user whom another back end has authenticated. */
+    bool folds_names;       /* Names that differ only in case or in spaces may be one user's. */
 };
 
 /* Lives inside its back end, which sets the first two members and zeroes the rest. */

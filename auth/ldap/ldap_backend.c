@@ -116,7 +116,7 @@ static void dispatch(struct ldap_backend *backend)
     struct loop *loop = backend->base.loop;
     for (const struct waiting_call *next; (next = ring_first(&backend->waiting)); ring_pop(&backend->waiting)) {
         if (next->deadline <= loop->now) {
-            auth_call_finish(next->call, VERDICT_FAILED, "all its connections have been busy for auth_ldap.timeout");
+            auth_call_finish(next->call, VERDICT_FAILED, "all its connections have been busy for too long");
             continue;
         }
         struct ldap_worker *worker = LIST_POP(&backend->free_workers, struct ldap_worker, link);
@@ -165,8 +165,9 @@ static void start(struct auth_backend *base, struct auth_call *call)
     } else if (call->is_login && !login->password.size && backend->settings.query_account.kind == BIND_AS_USER) {
         auth_call_finish(call, VERDICT_FAILED, "a login without a password needs an account in auth_ldap.other_bind");
     } else {
-        RING_PUSH(&backend->waiting, struct waiting_call) =
-            (struct waiting_call){call, base->loop->now + backend->settings.timeout};
+        /* The calls before it may need the timeout for each hung server, before they find one that answers. */
+        uint64_t patience = backend->settings.timeout * backend->settings.server_count;
+        RING_PUSH(&backend->waiting, struct waiting_call) = (struct waiting_call){call, base->loop->now + patience};
         dispatch(backend);
     }
 }
@@ -199,7 +200,7 @@ static void close_backend(struct auth_backend *base)
 
 struct auth_backend *ldap_backend_open(struct reactor *reactor, const struct ring *settings, struct error *err)
 {
-    static const struct auth_backend_ops ops = {"ldap", start, decide, .close = close_backend};
+    static const struct auth_backend_ops ops = {"ldap", start, decide, .close = close_backend, .folds_names = true};
     struct ldap_backend *backend = xmalloc(sizeof *backend);
     *backend = (struct ldap_backend){
         .base = {&ops, .loop = &reactor->loop}, .waiting = RING_OF(struct waiting_call), .expiry.fire = on_expiry};

@@ -1,5 +1,7 @@
 #include "broker/auth/authentication.h"
 
+#include <ctype.h>
+
 #include "auth/auth_call.h"
 #include "broker/auth/login_throttle.h"
 #include "broker/model/state.h"
@@ -143,10 +145,22 @@ static struct principal *principal_from(const struct login_walk *walk, size_t in
     return principal;
 }
 
-static bool is_loopback_only(const struct broker *broker, struct bytes name)
+static bool are_equal_folded(struct bytes name, const char *other)
 {
+    for (size_t i = 0; i < name.size; i++) {
+        other += strspn(other, " ");
+        if (!isspace(name.data[i]) && (!*other || tolower(name.data[i]) != tolower((uint8_t)*other++)))
+            return false;
+    }
+    return other[strspn(other, " ")] == '\0';
+}
+
+static bool is_loopback_only(const struct broker *broker, const struct principal *principal)
+{
+    const struct auth_backend *authn = principal->link->authn.backend;
+    bool folds = authn && authn->ops->folds_names;
     RING_EACH (user, broker->options.loopback_users, char *)
-        if (bytes_equal(name, bytes_of(*user)))
+        if (folds ? are_equal_folded(principal->name, *user) : bytes_equal(principal->name, bytes_of(*user)))
             return true;
     return false;
 }
@@ -156,7 +170,7 @@ static bool admit(const struct login_walk *walk, const struct principal *princip
     struct bytes name = principal->name;
     if (walk->renews && walk->renews->user_id != principal->user_id)
         return error_set(err, ERROR_CONFLICT, "the new credentials are those of user '%.*s'", BYTES_ARGS(name));
-    return walk->credentials.from_loopback || !is_loopback_only(walk->broker, name) ||
+    return walk->credentials.from_loopback || !is_loopback_only(walk->broker, principal) ||
            error_set(err, ERROR_NOT_ALLOWED,
                      "user '%.*s' can only connect via localhost; to allow others, set loopback_users.%.*s = false",
                      BYTES_ARGS(name), BYTES_ARGS(name));

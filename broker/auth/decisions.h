@@ -17,7 +17,7 @@ struct decision_time {
 
 struct decisions *decisions_create(struct auth_source source, const struct user_identity *identity, struct bytes tags,
                                    struct bytes host, struct bytes client_id);
-/* Accepts NULL. Nothing may be waiting. */
+/* Accepts NULL. The tasks that are waiting run soon. */
 void decisions_free(struct decisions *decisions);
 /* VERDICT_UNKNOWN means that the back end is being asked. The question needs no host and no client id. */
 enum verdict decisions_check(struct decisions *decisions, struct access_question question, struct decision_time time);

@@ -399,6 +399,13 @@ paths:
         '200': {description: 'With `explain`: the back ends that decided, the tags, the vhosts and the rights'}
         '204': {$ref: '#/components/responses/Done'}
         default: {$ref: '#/components/responses/Error'}
+  /auth/cache:
+    delete:
+      summary: Drop the cached answers of back ends, on all running nodes
+      x-audience: administrator
+      responses:
+        '204': {$ref: '#/components/responses/Done'}
+        default: {$ref: '#/components/responses/Error'}
   /auth/hash_password/{key}:
     parameters:
       - {$ref: '#/components/parameters/key'}

@@ -67,10 +67,12 @@ static struct label channel_name(const struct client_subject *subject)
     return name;
 }
 
-/* Everyone has a right to their own connections, and `role` to all. */
+/* Everyone has a right to their own connections, and `role` to all. Two back ends may each have a user of one name. */
 static bool has_right(const struct view *view, const struct client *client, enum role role)
 {
-    return (view->roles & role) || bytes_equal(view->user, client->principal->name);
+    const struct principal *owner = client->principal;
+    return (view->roles & role) ||
+           (bytes_equal(view->user, owner->name) && (!view->user_id || view->user_id == owner->user_id));
 }
 
 /* ---- Rows ---- */

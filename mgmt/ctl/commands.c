@@ -42,6 +42,8 @@ const struct ctl_command ctl_commands[] = {
     {"authenticate_user", "USER [PASSWORD]", "Tries a login, and shows which back end decides", 1, 2,
      "Authenticating user \"{1}\" ...", "POST users/{1}/authenticate?explain=true", "password={2}", "Success",
      .refused = EX_DATAERR, .run = run_authenticate_user},
+    {"clear_auth_backend_cache", "", "Drops the cached answers of back ends, on all running nodes", 0, 0,
+     "Clearing the cache of back ends on all nodes ...", .request = "DELETE auth/cache"},
     {"hash_password", "[PASSWORD]", "Prints a password's hash, for a definitions file", 0, 1,
      NULL, "GET auth/hash_password/{1}", .run = run_hash_password},
     {"set_user_tags", "USER [TAG]...", "Replaces a user's tags", 1, ANY_NUMBER,

@@ -37,7 +37,6 @@ static const struct {
     {"list_mqtt_connections list_web_mqtt_connections list_stomp_connections list_amqp10_connections",
      "It does not serve that protocol. Use list_connections."},
     {"add_signing_key add_uaa_key", "Keys come from the configuration. Set auth_oauth2.signing_keys or jwks_uri."},
-    {"clear_auth_backend_cache", "Cached answers expire by themselves, after auth_cache.cache_ttl."},
 };
 
 const char *refusal_for(const char *name)

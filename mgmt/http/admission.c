@@ -67,6 +67,7 @@ static void on_authenticated(struct task *task)
     struct view *view = &call->view;
     view->roles = principal->is_operator ? ~0U : roles_of(principal);
     view->user = api_copy(call, principal->name);
+    view->user_id = principal->user_id;
     view->is_external = principal->decisions != NULL;
     call->request.actor = principal;
     /* An administrator sees every vhost, but acts only inside those that it may enter. */

@@ -77,6 +77,7 @@ const struct api_route api_routes[] = {
     {DELETE, FOR_ADMINISTRATOR, "users/{user}", api_delete_user, NULL, ROUTE_USER},
     {POST,   FOR_ADMINISTRATOR, "users/{user}/authenticate", api_authenticate, NULL, ROUTE_UNLOGGED},
     {GET,    FOR_ADMINISTRATOR, "auth/hash_password/{key}", api_hash_password, NULL, 0},
+    {DELETE, FOR_ADMINISTRATOR, "auth/cache", api_clear_auth_caches, &auth_cache_rows, 0},
     {GET,    FOR_MANAGEMENT,    "user-limits", api_list, &user_limit_rows, 0},
     {GET,    FOR_MANAGEMENT,    "user-limits/{user}", api_list, &user_limit_rows, ROUTE_USER},
     {PUT,    FOR_ADMINISTRATOR, "user-limits/{user}/{name}", api_set_user_limit, NULL, 0},

@@ -61,6 +61,11 @@ api_handler api_whoami, api_put_user, api_patch_user, api_delete_user, api_delet
 /* login_trial.c */
 api_handler api_authenticate;
 
+/* auth_caches.c */
+extern const struct collection auth_cache_rows;
+api_handler api_clear_auth_caches;
+void auth_cache_clear_by_key(const struct view *view, const struct row_key *key);
+
 /* code_flow.c */
 api_handler api_show_sign_on, api_begin_sign_on, api_exchange_token, api_end_sign_on;
 

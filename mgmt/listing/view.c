@@ -1,6 +1,7 @@
 #include "mgmt/listing/view.h"
 
-enum { EXTERNAL_VHOSTS = UINT8_MAX }; /* In place of an enum part, in an encoded view. */
+/* In place of an enum part, in an encoded view. An older node skips them. */
+enum { EXTERNAL_VHOSTS = UINT8_MAX, USER_ID = UINT8_MAX - 1 };
 
 unsigned roles_of(const struct principal *principal)
 {
@@ -59,6 +60,9 @@ void view_encode(const struct view *view, struct buffer *out)
         buffer_add_u8(out, (uint8_t)i);
         buffer_add_long(out, view->parts[i]);
     }
+    buffer_add_u8(out, USER_ID);
+    buffer_add_u32(out, sizeof view->user_id);
+    buffer_add_u64(out, view->user_id);
     if (view->is_external) {
         buffer_add_u8(out, EXTERNAL_VHOSTS);
         buffer_add_long(out, view->vhosts);
@@ -84,6 +88,8 @@ bool view_decode(struct view *view, struct mgmt *mgmt, struct bytes bytes)
         struct bytes value = scan_long(&in);
         if (part < PART_COUNT)
             view->parts[part] = value;
+        if (part == USER_ID && value.size == sizeof view->user_id)
+            view->user_id = load_u64(value.data);
         if (part == EXTERNAL_VHOSTS) {
             view->is_external = true;
             view->vhosts = value;

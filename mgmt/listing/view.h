@@ -37,6 +37,7 @@ enum history_kind { HISTORY_MESSAGES, HISTORY_LENGTHS, HISTORY_DATA, HISTORY_CHU
 struct view {
     struct mgmt *mgmt;
     struct bytes user;
+    uint64_t user_id; /* As in its principal. Zero if an older node has sent the view. */
     unsigned roles;
     bool is_external;               /* A back end decides on the user's access, and not the table of users. */
     struct bytes vhosts;            /* Those that such a user may enter, each after its size as a u8. */

@@ -1,6 +1,8 @@
 """External back ends that fail or are slow, and what conformance/logins leaves out because RabbitMQ differs."""
+import concurrent.futures
 import contextlib
 import json
+import re
 import signal
 import socket
 import struct
@@ -351,7 +353,32 @@ def test_the_next_server_takes_over(tmp_path, directory):
         assert_refused(site, "ann", "ldap: invalid credentials", "wrong")
 
 
+def test_a_hung_server_is_left_for_the_next_also_by_the_logins_in_line(tmp_path, directory):
+    other = "127.255" + HOST[HOST.index(".", 4):]
+    with false_server((other, directory.port), [b""]), running(
+            tmp_path, *BY_PATTERN, f"auth_ldap.servers.1 = {other}", f"auth_ldap.servers.2 = {HOST}",
+            f"auth_ldap.port = {directory.port}", "auth_ldap.timeout = 1500",
+            "auth_ldap.connection_pool_size = 1") as site, concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda _: refusal(Amqp, site.node, "ann", PASSWORD), range(4))) == [None] * 4
+
+
+def test_another_spelling_of_a_name_does_not_escape_loopback_users(tmp_path, directory):
+    def is_admitted(name):
+        with dial(site.node.port) as connection:
+            connection.sendall(b"PROXY TCP4 192.0.2.1 192.0.2.2 1000 5672\r\nAMQP\0\0\x09\1" + method_frame(
+                Connection.StartOk({}, "PLAIN", f"\0{name}\0{PASSWORD}"), 0))
+            outcome = b"\0\x0a\0\x1e"  # connection.tune
+            received = b""
+            while outcome not in received and (more := connection.recv(4096)):
+                received += more
+            return outcome in received
+    with running(tmp_path, *BY_PATTERN, *directory.settings(), "loopback_users.ann = true",
+                 "proxy_protocol = true") as site, concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(is_admitted, ["twin1", "ann", "ANN", " ann "])) == [True, False, False, False]
+
+
 def test_the_check_of_the_configuration_reads_the_queries(tmp_path):
     node = Site(tmp_path, 1).nodes[0]
     node.configure(*BY_PATTERN, f"auth_ldap.servers.1 = {HOST}", "auth_ldap.queries.tags = '''\r\n[{a,\r\n b}]\r\n'''")
-    assert "auth_ldap.queries.tags: line 2, column 2 of the query: expected '{'" in node.run("--check-config").stderr
+    assert re.search(r"\.conf:\d+: auth_ldap.queries.tags: line 2, column 2 of the query: expected '{'",
+                     node.run("--check-config").stderr)

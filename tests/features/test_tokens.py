@@ -31,7 +31,8 @@ def authenticate(native, token):
 def three(tmp_path_factory):
     """Its first node leads `q` and `s`, and its last leads nothing."""
     folder = tmp_path_factory.mktemp("tokens")
-    with running(folder, *CHAIN, KEY.setting(folder), count=3, first=6) as site:
+    with running(folder, *CHAIN, "auth_backends.2 = cache", "auth_cache.cached_backend = oauth2",
+                 "auth_cache.cache_ttl = 600000", KEY.setting(folder), count=3, first=6) as site:
         site.declare("q", "quorum")
         site.declare("s", "stream")
         assert site.leader("q") is site.leader("s") is site.nodes[0]
@@ -103,6 +104,28 @@ def test_a_token_user_sees_just_its_vhosts_on_every_node(three):
     web = bearer(three.nodes[-1], KEY.token("tag:management read:%2F/*"))
     assert {row["name"] for row in web.call("GET", "queues")} == {"q", "s"}
     assert refusal(web.call, "GET", "queues/hidden") == 401
+
+
+def test_a_token_user_has_no_right_to_the_connections_of_an_internal_user_of_its_name(three):
+    token = KEY.token("tag:management read:%2F/*", sub="guest")
+    web, internal = bearer(three.nodes[-1], token), [Amqp(node) for node in (three.nodes[0], three.nodes[-1])]
+    own = Amqp(three.nodes[0], "", token)
+    assert len(web.call("GET", "connections")) == 1
+    web.call("DELETE", "connections/username/guest")
+    assert refusal(own.receive) == 320
+    for client in internal:
+        client.sync()
+
+
+def test_the_cache_is_cleared_on_every_node(three):
+    def hits_of_a_login():
+        before = first.metric("leveret_auth_cache_hits_total")
+        Amqp(three.nodes[0], "", token).close()
+        return first.metric("leveret_auth_cache_hits_total") - before
+    token, first = KEY.token(), three.through(three.nodes[0])
+    assert [hits_of_a_login(), hits_of_a_login()] == [0, 1]
+    three.nodes[-1].tool("leveretctl", "clear_auth_backend_cache")
+    assert hits_of_a_login() == 0
 
 
 # ---- Checks ----
