@@ -3,7 +3,7 @@
 struct user_identity user_identity_copy(const struct user_identity *identity)
 {
     return (struct user_identity){bytes_copy(identity->name), bytes_copy(identity->tags), bytes_copy(identity->context),
-                                  identity->expires_at};
+                                  identity->expires_at, identity->realm};
 }
 
 void user_identity_free(struct user_identity *identity)

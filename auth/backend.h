@@ -31,6 +31,7 @@ struct user_identity {
     struct bytes tags;    /* Separated by spaces. */
     struct bytes context; /* Whatever the back end needs to decide on access. It may be secret. */
     uint64_t expires_at;  /* By the loop's `now`. Zero for never. */
+    uint64_t realm;       /* Tells users of one name apart, if the back end has several sources of names. */
 };
 
 struct login_question {

@@ -1,6 +1,7 @@
 #include "auth/oauth2/claims.h"
 
 #include "auth/oauth2/grants.h"
+#include "core/base/hash.h"
 
 enum { QUOTED_SIZE_MAX = 100, TAGS_SIZE_MAX = 4 * KIB, SCOPES_MAX = 10000 };
 
@@ -205,7 +206,8 @@ bool claims_read_identity(const struct resource_server *server, const struct jwt
         draft.scope_count <= SCOPES_MAX && draft.grants.size <= GRANTS_SIZE_MAX && draft.tags.size <= TAGS_SIZE_MAX;
     if (fits)
         *identity = (struct user_identity){bytes_copy(find_name(server, token)), bytes_copy(buffer_bytes(&draft.tags)),
-                                           .context = bytes_copy(buffer_bytes(&draft.grants))};
+                                           .context = bytes_copy(buffer_bytes(&draft.grants)),
+                                           .realm = hash_stable(bytes_of(server->id))};
     buffer_free(&draft.tags);
     buffer_free(&draft.grants);
     return fits ||

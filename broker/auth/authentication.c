@@ -22,13 +22,19 @@ struct login_walk {
     const struct auth_link *links;
     size_t link_count;
     struct link_attempt attempts[AUTH_LINKS_MAX];
+    bool met_outage; /* A back end has failed, or has been overdue. */
     struct task wake;
-    struct timer delay;
+    struct timer delay; /* Before the credentials are checked, or before the refusal of those that cannot be guessed. */
 };
+
+static bool looks_like_token(struct bytes text)
+{
+    return bytes_start_with(text, BYTES("eyJ")) && memchr(text.data, '.', text.size);
+}
 
 struct bytes loggable_user_name(struct bytes name)
 {
-    if (bytes_start_with(name, BYTES("eyJ")) && memchr(name.data, '.', name.size))
+    if (looks_like_token(name))
         return BYTES("(a token)");
     return (struct bytes){name.data, MIN(name.size, UINT8_MAX)};
 }
@@ -66,6 +72,7 @@ static bool ask(struct login_walk *walk, struct link_attempt *attempt, struct au
     if (!attempt->call)
         attempt->call = backend_call_login(source, question, &walk->wake);
     struct backend_call *call = attempt->call;
+    walk->met_outage |= call->verdict == VERDICT_FAILED || call->is_overdue;
     if (call->verdict == VERDICT_UNKNOWN)
         return false;
     struct bytes name = call->call.identity.name;
@@ -122,6 +129,18 @@ static uint64_t earlier(uint64_t a, uint64_t b)
     return a && b ? MIN(a, b) : a | b;
 }
 
+/* Exclusive queues and renewals tell users apart by this number, which is the same on every node. */
+static uint64_t external_user_id(struct auth_source source, const struct user_identity *identity)
+{
+    struct buffer key = {0};
+    buffer_add_short(&key, bytes_of(auth_source_name(source)));
+    buffer_add_u64(&key, identity->realm);
+    buffer_add(&key, identity->name);
+    uint64_t id = hash_stable(buffer_bytes(&key));
+    buffer_free(&key);
+    return id;
+}
+
 static struct principal *principal_from(const struct login_walk *walk, size_t index)
 {
     const struct link_attempt *attempt = &walk->attempts[index];
@@ -139,9 +158,8 @@ static struct principal *principal_from(const struct login_walk *walk, size_t in
     if (link->authz.backend)
         principal->decisions =
             decisions_create(link->authz, identity, principal->tags, credentials->host, credentials->client_id);
-    /* Exclusive queues and renewals tell users apart by this number. */
     if (!principal->user_id)
-        principal->user_id = hash_stable(principal->name) ^ hash_stable(bytes_of(auth_source_name(link->authn)));
+        principal->user_id = external_user_id(link->authn, &attempt->authenticated);
     return principal;
 }
 
@@ -216,6 +234,27 @@ static void answer(struct timer *timer)
     end_walk(walk->authentication);
 }
 
+static bool can_be_guessed(const struct credentials *credentials)
+{
+    return !credentials->is_proven && !credentials->is_token && !looks_like_token(credentials->password);
+}
+
+static uint64_t throttle_delay(const struct login_walk *walk)
+{
+    return login_throttle_delay(walk->broker->login_throttle, walk->credentials.host, walk->credentials.name,
+                                walk->broker->loop->now);
+}
+
+static void note_failure(const struct login_walk *walk)
+{
+    /* An outage or expired tokens must not slow the users of other back ends who share the address. */
+    const struct credentials *credentials = &walk->credentials;
+    enum throttle_scope scope =
+        walk->met_outage || !can_be_guessed(credentials) ? THROTTLE_NAME : THROTTLE_NAME_AND_HOST;
+    login_throttle_note_failure(&walk->broker->login_throttle, scope, credentials->host, credentials->name,
+                                walk->broker->loop->now);
+}
+
 /* `accepted` is the index of a link, or their number. */
 static void conclude(struct login_walk *walk, size_t accepted)
 {
@@ -229,10 +268,11 @@ static void conclude(struct login_walk *walk, size_t accepted)
     principal_release(principal);
     struct protocol_counts *counts = &broker->meters.by_protocol[walk->credentials.protocol];
     (*(authentication->principal ? &counts->logins : &counts->refused_logins))++;
-    uint64_t delay = authentication->principal
-                         ? 0
-                         : login_throttle_note_failure(&broker->login_throttle, walk->credentials.host,
-                                                       walk->credentials.name, broker->loop->now);
+    /* A guess has waited already. Other refusals wait now, which slows a client that retries in a loop. */
+    uint64_t delay = authentication->principal || can_be_guessed(&walk->credentials) ? 0 : throttle_delay(walk);
+    if (!authentication->principal)
+        note_failure(walk);
+    walk->delay.fire = answer;
     task_cancel(&walk->wake);
     if (delay)
         timer_set(broker->loop, &walk->delay, delay);
@@ -261,6 +301,11 @@ static void continue_walk(struct task *task)
         conclude(walk, walk->link_count);
 }
 
+static void begin_walk(struct timer *timer)
+{
+    continue_walk(&CONTAINER_OF(timer, struct login_walk, delay)->wake);
+}
+
 void authenticate(struct broker *broker, const struct credentials *credentials, struct authentication *authentication)
 {
     static const struct auth_link internal;
@@ -273,17 +318,26 @@ void authenticate(struct broker *broker, const struct credentials *credentials, 
                                 .links = chain ? chain->links : &internal,
                                 .link_count = chain ? chain->link_count : 1,
                                 .wake.run = continue_walk,
-                                .delay.fire = answer};
+                                .delay.fire = begin_walk};
     struct credentials *copy = &walk->credentials;
     struct bytes *fields[] = {&copy->name, &copy->password, &copy->source, &copy->host, &copy->vhost, &copy->client_id};
     for (size_t i = 0; i < LENGTH(fields); i++)
         *fields[i] = bytes_copy(*fields[i]);
-    continue_walk(&walk->wake);
+    /* A correct password waits too, or else a client could take silence for a refusal, and try the next at once. */
+    uint64_t delay = can_be_guessed(credentials) ? throttle_delay(walk) : 0;
+    if (delay)
+        timer_set(broker->loop, &walk->delay, delay);
+    else
+        begin_walk(&walk->delay);
 }
 
 void authentication_end(struct authentication *authentication)
 {
-    if (authentication->walk)
+    const struct login_walk *walk = authentication->walk;
+    /* A client that leaves while a back end is being asked has learnt that no earlier link or cache accepts it. */
+    if (walk && !timer_is_set(&walk->delay) && can_be_guessed(&walk->credentials))
+        note_failure(walk);
+    if (walk)
         end_walk(authentication);
     request_cancel(&authentication->request);
     principal_release(authentication->principal);

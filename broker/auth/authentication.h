@@ -30,7 +30,7 @@ struct authentication {
 };
 
 /* Completes the request later. Its error says more than the client should be told: ERROR_NOT_ALLOWED for a user who
- * may connect only from this machine, and otherwise ERROR_DENIED. Repeated failures are answered ever more slowly. */
+ * may connect only from this machine, and otherwise ERROR_DENIED. Repeated failures delay the next attempts. */
 void authenticate(struct broker *broker, const struct credentials *credentials, struct authentication *authentication);
 /* Cancels the login, or releases its principal. The authentication can be used again. */
 void authentication_end(struct authentication *authentication);

@@ -36,7 +36,7 @@ void workers_offer(struct table_scan *scan, const char *kind)
 }
 
 /* A bridge outlasts the login, and only the table of users can tell a user's rights without one. An administrator could
- * create any internal user anyway. */
+ * import the same bridge anyway, which also runs as the operator. */
 bool api_find_author(struct api_call *call, struct bytes *author)
 {
     const struct principal *principal = call->client.principal;

@@ -32,7 +32,8 @@ def three(tmp_path_factory):
     """Its first node leads `q` and `s`, and its last leads nothing."""
     folder = tmp_path_factory.mktemp("tokens")
     with running(folder, *CHAIN, "auth_backends.2 = cache", "auth_cache.cached_backend = oauth2",
-                 "auth_cache.cache_ttl = 600000", KEY.setting(folder), count=3, first=6) as site:
+                 "auth_cache.cache_ttl = 600000", KEY.setting(folder),
+                 "auth_oauth2.resource_servers.partners.scope_prefix = rabbitmq.", count=3, first=6) as site:
         site.declare("q", "quorum")
         site.declare("s", "stream")
         assert site.leader("q") is site.leader("s") is site.nodes[0]
@@ -115,6 +116,14 @@ def test_a_token_user_has_no_right_to_the_connections_of_an_internal_user_of_its
     assert refusal(own.receive) == 320
     for client in internal:
         client.sync()
+
+
+def test_users_of_one_name_from_two_resource_servers_are_two_users(three):
+    ours, theirs = (KEY.token("tag:management read:%2F/*", sub="twin", aud=name) for name in ("rabbitmq", "partners"))
+    client = Amqp(three.nodes[0], "", ours)
+    assert [len(bearer(three.nodes[-1], token).call("GET", "connections")) for token in (ours, theirs)] == [1, 0]
+    renew(client, ours)
+    assert refusal(renew, client, theirs) == 530
 
 
 def test_the_cache_is_cleared_on_every_node(three):

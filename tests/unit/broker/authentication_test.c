@@ -57,13 +57,19 @@ static void on_answered(struct task *task)
     is_answered = true;
 }
 
-static void log_in(const char *name, const char *password)
+static void log_in_from(struct bytes host, const char *name, const char *password)
 {
     authentication_end(&login);
     is_answered = false;
     login.request.done.run = on_answered;
-    authenticate(node.broker, &(struct credentials){.name = bytes_of(name), .password = bytes_of(password)}, &login);
+    struct credentials credentials = {.name = bytes_of(name), .password = bytes_of(password), .host = host};
+    authenticate(node.broker, &credentials, &login);
     node_settle(&node);
+}
+
+static void log_in(const char *name, const char *password)
+{
+    log_in_from(BYTES("10.0.0.1"), name, password);
 }
 
 static void cache_first_link(void)
@@ -119,7 +125,7 @@ Test(chain, calls_whose_clients_have_left_still_count_towards_the_bound)
 {
     chain.link_count = 1;
     for (unsigned i = 0; i <= AUTH_CALLS_MAX; i++)
-        log_in("ann", "secret");
+        log_in_from((struct bytes){(uint8_t *)&i, sizeof i}, "ann", "secret");
     assert_contains(login.request.err.text, "too many calls are waiting for it");
     for (unsigned i = 0; i < AUTH_CALLS_MAX; i++)
         answer(&first, VERDICT_ALLOWED, "");
@@ -174,28 +180,89 @@ Test(chain, a_grant_serves_the_sessions_that_were_open_and_outlasts_a_failure)
     cr_assert_eq(check(2, 4), VERDICT_DENIED);
 }
 
-Test(chain, repeated_failures_are_answered_late_and_a_success_at_once)
+Test(chain, after_repeated_failures_even_a_correct_password_waits_for_its_check)
+{
+    chain.link_count = 1;
+    for (unsigned i = 0; i < 3; i++) {
+        log_in("ann", "wrong");
+        answer(&first, VERDICT_DENIED, "");
+        cr_assert(is_answered);
+    }
+    log_in("ann", "left before its check");
+    log_in("ann", "secret");
+    node_pass_time(&node, 249);
+    cr_assert_eq(first.calls.count, 0);
+    node_pass_time(&node, 1);
+    answer(&first, VERDICT_ALLOWED, "");
+    cr_assert(is_answered && login.principal && first.calls.count == 0);
+    log_in_from(BYTES("10.0.0.2"), "ann", "secret");
+    answer(&first, VERDICT_ALLOWED, "");
+    cr_assert(is_answered && login.principal);
+}
+
+Test(chain, leaving_during_a_check_counts_as_a_failure)
+{
+    chain.link_count = 1;
+    for (unsigned i = 0; i < 10; i++)
+        log_in("ann", "wrong");
+    authentication_end(&login);
+    cr_assert_eq(first.calls.count, 3);
+    while (first.calls.count)
+        answer(&first, VERDICT_DENIED, "");
+}
+
+Test(chain, refusals_of_many_names_slow_their_address_but_an_outage_does_not)
+{
+    chain.link_count = 1;
+    for (unsigned i = 0; i < 150; i++) {
+        char name[16];
+        snprintf(name, sizeof name, "user%u", i);
+        log_in(name, "secret");
+        answer(&first, i < 100 ? VERDICT_FAILED : VERDICT_DENIED, "");
+    }
+    log_in("ann", "secret");
+    cr_assert_eq(first.calls.count, 0);
+    authentication_end(&login);
+}
+
+Test(chain, of_tokens_only_the_refusals_wait)
 {
     chain.link_count = 1;
     for (unsigned i = 0; i < 4; i++) {
-        log_in("ann", "wrong");
+        log_in("ann", "eyJ.expired");
         answer(&first, VERDICT_DENIED, "");
         cr_assert_eq(is_answered, i < 3);
     }
     node_pass_time(&node, 250);
     cr_assert(is_answered);
-    log_in("ann", "secret");
+    log_in("ann", "eyJ.valid");
     answer(&first, VERDICT_ALLOWED, "");
     cr_assert(is_answered && login.principal);
 }
 
-Test(login_throttle, an_address_that_tries_many_names_is_slowed_up_to_a_bound_and_then_forgotten)
+Test(login_throttle, an_address_that_tries_many_names_is_slowed_alone_up_to_a_bound_and_then_forgotten)
 {
     struct login_throttle *throttle = NULL;
-    uint64_t delay = 0;
-    for (uint8_t name = 0; name < 100; name++)
-        delay = login_throttle_note_failure(&throttle, BYTES("10.0.0.1"), (struct bytes){&name, 1}, 1);
-    cr_assert_eq(delay, 3000);
-    cr_assert_eq(login_throttle_note_failure(&throttle, BYTES("10.0.0.1"), BYTES("ann"), 60001), 0);
+    for (unsigned i = 0; i < 100000; i++)
+        login_throttle_note_failure(&throttle, THROTTLE_NAME_AND_HOST, BYTES("10.0.0.1"),
+                                    (struct bytes){(uint8_t *)&i, sizeof i}, 1);
+    cr_assert_eq(login_throttle_delay(throttle, BYTES("10.0.0.1"), BYTES("ann"), 1), 3000);
+    cr_assert_eq(login_throttle_delay(throttle, BYTES("10.0.0.2"), BYTES("ann"), 1), 0);
+    cr_assert_eq(login_throttle_delay(throttle, BYTES("10.0.0.1"), BYTES("ann"), 60001), 0);
+    free(throttle);
+}
+
+Test(login_throttle, an_old_password_in_a_loop_and_occasional_failures_do_not_slow_a_busy_address)
+{
+    struct login_throttle *throttle = NULL;
+    uint64_t now = 0;
+    for (; now < 3600000; now += 1000) {
+        login_throttle_note_failure(&throttle, THROTTLE_NAME_AND_HOST, BYTES("10.0.0.1"), BYTES("old"), now);
+        if (now % 20000 == 0)
+            login_throttle_note_failure(&throttle, THROTTLE_NAME_AND_HOST, BYTES("10.0.0.1"),
+                                        (struct bytes){(uint8_t *)&now, sizeof now}, now);
+    }
+    cr_assert_gt(login_throttle_delay(throttle, BYTES("10.0.0.1"), BYTES("old"), now), 0);
+    cr_assert_eq(login_throttle_delay(throttle, BYTES("10.0.0.1"), BYTES("ann"), now), 0);
     free(throttle);
 }
