@@ -11,6 +11,8 @@
 
 enum { POLL_TIME = 1000 /* Milliseconds. */ };
 enum { IDLE_CONNECTIONS_MAX = 64, TRANSFER_BUFFER_SIZE = 256 * KIB, STALL_SPEED = KIB /* Bytes per second. */ };
+/* libcurl visits every running transfer whenever one has work, so a server that hangs would keep the thread busy. */
+enum { RUNNING_MAX = 64 };
 enum { STATUS_OK = 200, STATUS_PARTIAL = 206, STATUS_REDIRECT = 300 };
 
 /* It belongs to the thread from `submitted` to `finished`, except for the first three members. */
@@ -20,6 +22,8 @@ struct http_transfer {
     atomic_bool is_cancelled;
     struct list link;
     CURL *curl;
+    uint64_t deadline; /* By monotonic_time(), or zero for none. */
+    bool is_running;
     struct buffer body;
     size_t size_max;
     struct curl_slist *headers;
@@ -37,7 +41,8 @@ struct http_client {
     pthread_t thread;
     int notifier;
     struct watch watch;
-    struct list running; /* The thread's own. */
+    struct list waiting, running; /* These and their count are the thread's own. */
+    size_t running_count;
     pthread_mutex_t lock;
     struct list submitted, finished;
     bool is_closing;
@@ -112,10 +117,34 @@ static int seek_body(void *context, curl_off_t position, int origin)
     return advance_body(transfer, NULL, (size_t)position) == (size_t)position ? CURL_SEEKFUNC_OK : CURL_SEEKFUNC_FAIL;
 }
 
+/* In milliseconds. */
+static uint64_t monotonic_time(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+static void start_waiting(struct http_client *client)
+{
+    for (struct http_transfer *transfer;
+         client->running_count < RUNNING_MAX && (transfer = LIST_POP(&client->waiting, struct http_transfer, link));) {
+        uint64_t now = monotonic_time();
+        if (transfer->deadline)
+            curl_easy_setopt(transfer->curl, CURLOPT_TIMEOUT_MS, (long)(MAX(transfer->deadline, now + 1) - now));
+        curl_multi_add_handle(client->multi, transfer->curl);
+        list_add(&client->running, &transfer->link);
+        transfer->is_running = true;
+        client->running_count++;
+    }
+}
+
 static void finish(struct http_client *client, struct http_transfer *transfer, CURLcode result)
 {
     transfer->result = result;
-    curl_multi_remove_handle(client->multi, transfer->curl);
+    if (transfer->is_running)
+        curl_multi_remove_handle(client->multi, transfer->curl);
+    client->running_count -= transfer->is_running;
     list_remove(&transfer->link);
     pthread_mutex_lock(&client->lock);
     list_add(&client->finished, &transfer->link);
@@ -123,18 +152,23 @@ static void finish(struct http_client *client, struct http_transfer *transfer, C
     eventfd_write(client->notifier, 1);
 }
 
+static void finish_cancelled(struct http_client *client, struct list *transfers)
+{
+    LIST_EACH (transfer, transfers, struct http_transfer, link)
+        if (transfer->is_cancelled)
+            finish(client, transfer, CURLE_ABORTED_BY_CALLBACK);
+}
+
 /* Returns false once the client is closing. */
 static bool take_submitted(struct http_client *client)
 {
     pthread_mutex_lock(&client->lock);
-    LIST_EACH (transfer, &client->submitted, struct http_transfer, link)
-        curl_multi_add_handle(client->multi, transfer->curl);
-    list_move_all(&client->running, &client->submitted);
+    list_move_all(&client->waiting, &client->submitted);
     bool is_closing = client->is_closing;
     pthread_mutex_unlock(&client->lock);
-    LIST_EACH (transfer, &client->running, struct http_transfer, link)
-        if (transfer->is_cancelled)
-            finish(client, transfer, CURLE_ABORTED_BY_CALLBACK);
+    finish_cancelled(client, &client->running);
+    finish_cancelled(client, &client->waiting);
+    start_waiting(client);
     return !is_closing;
 }
 
@@ -148,7 +182,8 @@ static void *run(void *argument)
             curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &transfer);
             finish(client, (struct http_transfer *)transfer, message->data.result);
         }
-        curl_multi_poll(client->multi, NULL, 0, POLL_TIME, NULL);
+        if (list_empty(&client->waiting) || client->running_count == RUNNING_MAX)
+            curl_multi_poll(client->multi, NULL, 0, POLL_TIME, NULL);
     }
     return NULL;
 }
@@ -242,13 +277,13 @@ static struct http_transfer *prepare(struct http_client *client, struct http_fet
     struct http_transfer *transfer = fetch->transfer = xmalloc(sizeof *transfer);
     CURL *curl = xcheck(curl_easy_init());
     *transfer = (struct http_transfer){.fetch = fetch, .client = client, .curl = curl, .size_max = options->size_max};
+    transfer->deadline = options->timeout ? monotonic_time() + options->timeout : 0;
     curl_easy_setopt(curl, CURLOPT_URL, options->url);
     curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
     curl_easy_setopt(curl, CURLOPT_PROXY, "");
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_USERNAME, options->user);
     curl_easy_setopt(curl, CURLOPT_PASSWORD, options->password);
-    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)options->timeout);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, collect);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, transfer->detail);
@@ -356,6 +391,7 @@ struct http_client *http_client_open(struct reactor *reactor)
         .reactor = reactor, .notifier = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC), .lock = PTHREAD_MUTEX_INITIALIZER};
     if (client->notifier < 0)
         logger_fatal("cannot start the HTTP client: no descriptor is left");
+    list_init(&client->waiting);
     list_init(&client->running);
     list_init(&client->submitted);
     list_init(&client->finished);

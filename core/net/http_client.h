@@ -1,5 +1,5 @@
 /* http_client.h: HTTP requests, by libcurl on one thread of their own. It verifies certificates, follows no redirect
- * and uses no proxy.
+ * and uses no proxy. It runs 64 requests at a time. Others wait their turn, which counts towards their timeouts.
  * Ownership: a fetch lives inside its owner. The options are copied, except for the memory that a transfer borrows.
  * Threading: loop thread only. The thread starts with the first request.
  * Failure: a fetch without a whole answer has a status of zero, and an error that names the cause. */
