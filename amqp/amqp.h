@@ -11,6 +11,9 @@ struct amqp_options {
     uint16_t channel_max, heartbeat;
     uint64_t max_message_size;
     uint64_t consumer_timeout; /* Milliseconds. */
+    /* Takes over a link that has sent the header of AMQP 1.0, which is then offered to it. May be NULL. */
+    void (*accept_amqp10)(void *amqp10, struct link *link);
+    void *amqp10;
 };
 
 struct amqp_server {

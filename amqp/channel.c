@@ -105,8 +105,7 @@ void channel_destroy(struct channel *channel)
     connection->channel_count--;
     client_event_channel(&channel->session, false);
     client_remove_channel(&connection->base.client);
-    connection->deferred_size -= channel->deferred.frames.size - channel->deferred.start;
-    buffer_free(&channel->deferred.frames);
+    deferred_frames_free(&channel->deferred, &connection->base);
     bytes_free(channel->last_queue);
     meter_free(broker_meters(connection->base.set->broker), &channel->meter);
     free(channel->fault);
@@ -130,38 +129,28 @@ void channel_fail(struct channel *channel, const struct error *err, enum method 
 
 /* ---- Waiting ---- */
 
-/* The frames leave the channel first, because any of them may end it, or open another under the same number. */
 static struct deferred_frames take_deferred(struct channel *channel)
 {
-    struct deferred_frames taken = channel->deferred;
-    channel->connection->deferred_size -= taken.frames.size - taken.start;
-    channel->deferred = (struct deferred_frames){0};
-    return taken;
+    return deferred_frames_take(&channel->deferred, &channel->connection->base);
+}
+
+static size_t dispatch_first(struct connection *base, struct bytes frames)
+{
+    struct frame frame = frame_at(frames.data);
+    amqp_dispatch(amqp_connection_of(base), frame);
+    return frame_bytes(frame).size;
+}
+
+static struct deferred_frames *find_waiting(struct connection *base, uint16_t number)
+{
+    struct channel *channel = amqp_channel(amqp_connection_of(base), number);
+    return channel && channel->wait ? &channel->deferred : NULL;
 }
 
 static void replay(struct amqp_connection *connection, uint16_t number, struct deferred_frames taken)
 {
-    while (taken.start < taken.frames.size && connection->state == CONNECTION_RUNNING) {
-        struct channel *channel = amqp_channel(connection, number);
-        if (channel && channel->wait) {
-            /* A frame that waits for a permission has just been deferred again, and still precedes the rest. */
-            struct deferred_frames repeated = take_deferred(channel);
-            taken.start -= repeated.frames.size - repeated.start;
-            buffer_free(&repeated.frames);
-            if (taken.start > taken.frames.size / 2) {
-                buffer_consume(&taken.frames, taken.start);
-                taken.start = 0;
-            }
-            channel->deferred = taken;
-            connection->deferred_size += taken.frames.size - taken.start;
-            taken = (struct deferred_frames){0};
-            break;
-        }
-        struct frame frame = frame_at(taken.frames.data + taken.start);
-        taken.start += frame_bytes(frame).size;
-        amqp_dispatch(connection, frame);
-    }
-    buffer_free(&taken.frames);
+    static const struct replay_ops ops = {dispatch_first, find_waiting};
+    deferred_frames_replay(taken, &connection->base, number, &ops);
     amqp_check_channels(connection);
 }
 
@@ -219,8 +208,7 @@ void channel_await_access(struct channel *channel, void (*finish)(struct channel
 
 static void defer(struct channel *channel, struct frame frame)
 {
-    buffer_add(&channel->deferred.frames, frame_bytes(frame));
-    channel->connection->deferred_size += frame_bytes(frame).size;
+    deferred_frames_add(&channel->deferred, &channel->connection->base, frame_bytes(frame));
 }
 
 /* ---- The channel's own methods ---- */

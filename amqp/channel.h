@@ -4,6 +4,7 @@
 
 #include "amqp/connection.h"
 #include "broker/model/name.h"
+#include "broker/session/deferred_frames.h"
 #include "broker/session/transaction.h"
 
 /* What a channel waits for. */
@@ -12,11 +13,6 @@ struct channel_wait {
     struct channel *channel;
     void (*finish)(struct channel *channel, struct channel_wait *wait);
     struct name name;
-};
-
-struct deferred_frames {
-    struct buffer frames;
-    size_t start; /* Where the first unhandled frame begins. */
 };
 
 enum content_state { CONTENT_NONE, CONTENT_AWAITING_HEADER, CONTENT_AWAITING_BODY };

@@ -7,7 +7,6 @@
 enum {
     CLOSE_TIMEOUT = 3000,
     LAST_WORK_TIMEOUT = 30000,
-    DEFERRED_SIZE_MAX = 1024 * 1024,
 };
 
 static void send_blocked(struct connection *base, const char *reason)
@@ -127,7 +126,7 @@ void amqp_check_channels(struct amqp_connection *connection)
         return;
     if (connection->input_ended && connection->waiting_channels == 0)
         connection_drop(&connection->base, "the client closed the TCP connection");
-    else if (connection->deferred_size < DEFERRED_SIZE_MAX)
+    else if (!deferred_frames_are_full(&connection->base))
         connection_resume(&connection->base, PAUSE_FOR_BROKER);
 }
 
@@ -191,7 +190,7 @@ void amqp_dispatch(struct amqp_connection *connection, struct frame frame)
                        (frame.type == FRAME_HEADER && frame.payload.size >= CONTENT_HEADER_SIZE);
     if (for_channel && frame.channel && connection->state == CONNECTION_RUNNING) {
         channel_receive(connection, frame);
-        if (connection->deferred_size >= DEFERRED_SIZE_MAX)
+        if (deferred_frames_are_full(&connection->base))
             connection_pause(&connection->base, PAUSE_FOR_BROKER);
     } else if (connection->state > CONNECTION_RUNNING) {
         receive_while_closing(connection, frame);

@@ -38,8 +38,6 @@ struct amqp_connection {
     struct channel **channels; /* By number. */
     uint32_t channel_slots, channel_count;
     uint32_t waiting_channels;
-    size_t deferred_size; /* Bytes of the frames that those channels have deferred. */
-    size_t incoming;      /* Bytes allocated for messages that are not yet whole. */
 };
 
 static inline struct amqp_connection *amqp_connection_of(const struct connection *base)

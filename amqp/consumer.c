@@ -62,16 +62,16 @@ static void deliver(struct session_consumer *consumer, uint64_t tag, const struc
         body_send(channel, delivery->message);
 }
 
-static void send_cancel(struct receiver *receiver, struct bytes tag)
+static void send_cancel(struct session_consumer *consumer)
 {
-    struct channel *channel = channel_of(receiver);
+    struct channel *channel = channel_of(consumer->receiver);
     if (channel->connection->takes_cancel && !channel->fault)
-        channel_send(channel, BASIC_CANCEL, ARGUMENTS({.string = tag}, {true}));
+        channel_send(channel, BASIC_CANCEL, ARGUMENTS({.string = consumer->tag}, {true}));
 }
 
-static void fail(struct receiver *receiver, const struct error *err)
+static void fail(struct session_consumer *consumer, const struct error *err)
 {
-    channel_raise(channel_of(receiver), err);
+    channel_raise(channel_of(consumer->receiver), err);
 }
 
 static bool is_stalled(const struct receiver *receiver)

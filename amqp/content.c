@@ -3,9 +3,6 @@
 
 #include "amqp/channel.h"
 
-/* How many messages of the greatest size one connection may have half sent, over all its channels. */
-enum { INCOMING_MESSAGES_MAX = 16 };
-
 enum { MANDATORY = 1, IMMEDIATE = 2 };
 
 bool handle_basic_publish(struct channel *channel, struct scanner *in, struct error *err)
@@ -28,7 +25,7 @@ static struct channel *channel_of(struct sender *sender)
     return CONTAINER_OF(sender, struct channel, sender);
 }
 
-static void send_return(struct sender *sender, const struct message *message)
+static void send_return(struct sender *sender, const struct message *message, uint64_t number)
 {
     struct channel *channel = channel_of(sender);
     channel_send(channel, BASIC_RETURN,
@@ -56,7 +53,7 @@ static struct message *take_message(struct channel *channel)
 {
     struct message *message = channel->incoming.message;
     if (message)
-        channel->connection->incoming -= message_data_size(message);
+        channel->connection->base.incoming_size -= message_data_size(message);
     channel->incoming.message = NULL;
     channel->incoming.state = CONTENT_NONE;
     return message;
@@ -82,7 +79,7 @@ static bool publish_or_wait(struct channel *channel, struct message *message, bo
     }
     channel->incoming.message = message;
     channel->incoming.mandatory = mandatory;
-    channel->connection->incoming += message_data_size(message);
+    channel->connection->base.incoming_size += message_data_size(message);
     channel_await_access(channel, accept_permitted);
     return true;
 }
@@ -105,9 +102,7 @@ static bool check_size(const struct amqp_connection *connection, uint64_t size, 
     if (size > limit)
         return error_set(err, ERROR_INVALID, "message size %" PRIu64 " is larger than configured max size %" PRIu64,
                          size, limit);
-    if (connection->incoming >= MAX(INCOMING_MESSAGES_MAX * limit, 256 * MIB))
-        return error_set(err, ERROR_UNAVAILABLE, "too many large messages are unfinished on this connection");
-    return true;
+    return connection_check_incoming(&connection->base, err);
 }
 
 static bool check_properties(struct bytes wire, struct properties *properties, struct error *err)
@@ -141,7 +136,7 @@ static bool receive_header(struct channel *channel, struct frame frame, struct e
     incoming->message = message_create_decoded(&parts, &properties);
     incoming->filled = 0;
     incoming->state = CONTENT_AWAITING_BODY;
-    channel->connection->incoming += message_data_size(incoming->message);
+    channel->connection->base.incoming_size += message_data_size(incoming->message);
     connection_hold_publisher(&channel->connection->base);
     return true;
 }

@@ -32,10 +32,26 @@ static void send_start(struct amqp_connection *connection)
     buffer_free(&mechanisms);
 }
 
+/* Its fifth byte says which layer begins: plain frames, TLS or SASL. */
+static bool is_amqp10_header(struct bytes input)
+{
+    return bytes_start_with(input, BYTES("AMQP")) && bytes_start_with(bytes_skip(input, 5), BYTES("\x01\0\0"));
+}
+
+static size_t hand_over(struct amqp_connection *connection, struct bytes input)
+{
+    struct link *link = connection->base.link;
+    connection_give_up_link(&connection->base);
+    connection->options->accept_amqp10(connection->options->amqp10, link);
+    return link->user->receive(link->user, input);
+}
+
 size_t handshake_receive_header(struct amqp_connection *connection, struct bytes input)
 {
     if (input.size < PROTOCOL_HEADER.size)
         return 0;
+    if (connection->options->accept_amqp10 && is_amqp10_header(input))
+        return hand_over(connection, input);
     connection->state = CONNECTION_STARTING;
     if (!bytes_start_with(input, PROTOCOL_HEADER) && !bytes_start_with(input, PROTOCOL_HEADER_0_9)) {
         buffer_add(connection_output(&connection->base), PROTOCOL_HEADER);
@@ -117,7 +133,7 @@ static void tune_ok(struct amqp_connection *connection, struct scanner *in)
     }
     connection->channel_max = channel_max ? channel_max : UINT16_MAX;
     connection->base.frame_max = frame_max ? MIN(frame_max, FRAME_MAX_HIGHEST) : FRAME_MAX_HIGHEST;
-    connection->base.heartbeat = scan_u16(in);
+    connection_set_heartbeat(&connection->base, scan_u16(in));
     connection->state = CONNECTION_OPENING;
 }
 

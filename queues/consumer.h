@@ -1,7 +1,7 @@
 /* consumer.h: a consumer as a queue sees it, and the credit that it gives the queue.
  * A queue delivers while the consumer has both credit and room. Credit counts messages, and is the client's to give:
- * a prefetch is credit that each settlement renews. Room is the broker's own flow control, and depends on bytes.
- * Ownership: a struct consumer lives inside its user's own struct. Threading: loop thread only. */
+ * either directly, or as a prefetch, which each settlement renews. Room is the broker's own flow control, and depends
+ * on bytes. Ownership: a struct consumer lives inside its user's own struct. Threading: loop thread only. */
 #pragma once
 
 #include "core/message/message.h"
@@ -11,8 +11,9 @@ struct delivery {
     struct message *message; /* Borrowed. */
     uint64_t id;             /* Consecutive for one consumer. */
     bool redelivered;
-    uint64_t remaining; /* Messages still ready in the queue. */
-    uint64_t offset;    /* In a stream. */
+    uint64_t remaining;     /* Messages still ready in the queue. */
+    uint64_t offset;        /* In a stream. */
+    uint32_t failure_count; /* The counted requeues that were not plain releases. */
 };
 
 /* A queue calls these in the middle of its own work, so they must not call back into it. */
@@ -54,6 +55,7 @@ struct consumer_options {
     bool no_ack, exclusive;
     bool shares_prefetch; /* Its channel has a limit for all its consumers together. */
     uint16_t prefetch;    /* Zero for no limit. */
+    bool grants_credit;   /* It is an AMQP 1.0 link: it has no prefetch, and starts with no credit. */
 };
 
 enum consumer_mode {

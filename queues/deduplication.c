@@ -21,6 +21,9 @@ static bool find_key(const struct queue *queue, const struct message *message, s
         message_decode_properties(message, &properties);
         key = properties_get(&properties, PROPERTY_MESSAGE_ID);
     }
+    /* An AMQP 1.0 id that is binary or long has become this header. */
+    if (key.size == 0 && message->envelope_size)
+        key = message_header_text(message, BYTES("x-message-id"), &scratch);
     if (key.size)
         *digest = hash_digest(key);
     buffer_free(&scratch);

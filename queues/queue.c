@@ -64,7 +64,7 @@ bool queue_attach(struct queue *queue, struct consumer *consumer, struct bytes a
         return queue_describe_deletion(queue, err);
     consumer->is_cancelled = false;
     consumer->credit = consumer_has_prefetch(consumer) ? consumer->options.prefetch : INT64_MAX;
-    if (consumer_pulls(consumer))
+    if (consumer_pulls(consumer) || consumer->options.grants_credit)
         consumer->credit = 0;
     if (!queue->ops->attach(queue, consumer, arguments, err))
         return false;
@@ -86,6 +86,19 @@ void queue_drain(struct consumer *consumer, uint32_t credit, struct request *req
     if (consumer->queue && credit == 0)
         request_complete(request, consumer->queue->host->loop);
     else if (consumer->queue)
+        consumer->attachment->drain(consumer, request);
+}
+
+void queue_set_credit(struct consumer *consumer, uint32_t credit)
+{
+    consumer->credit = credit;
+    queue_resume(consumer);
+}
+
+void queue_await_drained(struct consumer *consumer, struct request *request)
+{
+    request->consumer = consumer;
+    if (consumer->queue)
         consumer->attachment->drain(consumer, request);
 }
 
@@ -144,7 +157,8 @@ bool queue_continue_drain(struct request *request, bool delivered)
     request->count += delivered;
     if (delivered && consumer->credit > 0)
         return true;
-    consumer->credit = 0;
+    if (consumer_pulls(consumer))
+        consumer->credit = 0;
     request_complete(request, consumer->queue->host->loop);
     return false;
 }

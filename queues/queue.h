@@ -81,11 +81,21 @@ enum outcome {
     OUTCOME_FAIL,    /* As OUTCOME_REQUEUE, but the client has tried it: basic.reject, and not basic.nack. */
 };
 
+/* What only AMQP 1.0 says of a requeue or a reject. Only a queue that counts deliveries keeps it. */
+struct outcome_details {
+    bool is_release;          /* The requeue is no failure. */
+    struct bytes annotations; /* A field table to add to the message. Borrowed. */
+};
+
+/* For one message, over all its modifications. */
+enum { ANNOTATIONS_COUNT_MAX = 64, ANNOTATIONS_SIZE_MAX = 64 * 1024 };
+
 struct settlement {
     uint64_t first_id, count;
     enum outcome outcome;
     struct confirm_token token; /* Answered when the settlement is durable. */
     bool follows;               /* Continues the settlement before it: one frame of the client caused both. */
+    struct outcome_details details;
 };
 
 struct queue_counts {
@@ -207,11 +217,16 @@ static inline void queue_await_attach(struct consumer *consumer, struct request 
     consumer->attachment->await_attach(consumer, request);
 }
 
-/* The next six do nothing for a consumer that is not attached. */
+/* The next eight do nothing for a consumer that is not attached. */
 void queue_resume(struct consumer *consumer);
 /* Grants a consumer that pulls so much credit. Completes, with the number of deliveries, when the credit is used up or
  * no message is ready. The rest of the credit then lapses. */
 void queue_drain(struct consumer *consumer, uint32_t credit, struct request *request);
+/* Replaces the credit of a consumer that grants it. */
+void queue_set_credit(struct consumer *consumer, uint32_t credit);
+/* For a consumer that grants credit. Completes when that is used up, or the queue has nothing more for it now. It may
+ * fail if the queue has no leader. */
+void queue_await_drained(struct consumer *consumer, struct request *request);
 void queue_settle(struct consumer *consumer, const struct settlement *settlement);
 /* Stops or restarts the visibility timeout of its deliveries, around a time in which its acks cannot be read. */
 void queue_pause_timeout(struct consumer *consumer, bool paused);

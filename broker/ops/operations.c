@@ -219,6 +219,11 @@ bool broker_declare_queue(struct client *client, struct queue_spec spec, struct 
     return started;
 }
 
+bool broker_declare_generated_queue(struct client *client, struct queue_spec spec, struct request *request)
+{
+    return declare_queue(client, spec, true, request);
+}
+
 static bool takes_replies(const struct client *client, struct bytes name)
 {
     return bytes_equal(name, REPLY_PSEUDO_QUEUE) || reply_queue_find(client->vhost, name);

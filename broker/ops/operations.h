@@ -22,6 +22,8 @@ bool broker_delete_exchange(struct client *client, struct bytes name, bool if_un
 
 /* `spec.type` is ignored in favour of the arguments. `name` gets the queue's name, which is generated if empty. */
 bool broker_declare_queue(struct client *client, struct queue_spec spec, struct name *name, struct request *request);
+/* For a name that the broker has made up, and which may therefore have the reserved prefix. */
+bool broker_declare_generated_queue(struct client *client, struct queue_spec spec, struct request *request);
 /* A passive declaration. */
 bool broker_check_queue(struct client *client, struct bytes name, struct request *request);
 /* As a declaration reports them: zero for a missing queue, and as in RabbitMQ without the readers of a stream. */

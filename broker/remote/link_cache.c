@@ -94,8 +94,9 @@ static bool is_equal(const struct message *a, const struct message *b)
 {
     return a == b ||
            (a->body_size == b->body_size && a->properties_size == b->properties_size && a->bcc_size == b->bcc_size &&
-            a->exchange_size == b->exchange_size && a->routing_key_size == b->routing_key_size &&
-            a->priority == b->priority && a->flags == b->flags && memcmp(a->data, b->data, message_data_size(a)) == 0);
+            a->envelope_size == b->envelope_size && a->exchange_size == b->exchange_size &&
+            a->routing_key_size == b->routing_key_size && a->priority == b->priority && a->flags == b->flags &&
+            memcmp(a->data, b->data, message_data_size(a)) == 0);
 }
 
 uint64_t link_cache_send(struct link_cache *cache, struct message *message)

@@ -130,7 +130,7 @@ static void take_answer(struct proxy *proxy, struct scanner *in)
             buffer_add(&CONTAINER_OF(request, struct query, request)->answer, answer);
         request->err = remote_scan_error(in);
         if (call_kind_of(request) == CALL_GET) {
-            queue_continue_drain(request, false);
+            proxy_take_end_of_drain(request);
             return;
         }
         request->count = count;

@@ -69,4 +69,6 @@ void proxy_attach_all(struct proxy *proxy);
 void proxy_reset_consumers(struct proxy *proxy);
 void proxy_drop_consumers(struct proxy *proxy);
 bool proxy_receive_for_consumer(struct proxy *proxy, enum remote_kind kind, struct scanner *in);
+/* The queue has answered a CALL_GET without a delivery. */
+void proxy_take_end_of_drain(struct request *request);
 void proxy_answer_settlements(struct proxy *proxy, uint64_t count, bool durable);

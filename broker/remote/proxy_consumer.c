@@ -1,4 +1,4 @@
-/* The consumers of a proxy. The node that serves the queue enforces a prefetch. Deliveries wait here until their
+/* The consumers of a proxy. The node that serves the queue enforces their credit. Deliveries wait here until their
  * consumer has room, and an allowance of bytes bounds how many. A drain asks for one message at a time. */
 #include "broker/model/state.h"
 #include "broker/remote/proxy.h"
@@ -29,6 +29,8 @@ struct proxy_consumer {
     struct delivery_window *window; /* The window that the proxy server knows of. */
     struct list in_window;          /* Linked while some bytes are unreported. */
     struct task deliver_arrived;
+    uint64_t credit_limit;       /* As in the last REMOTE_CREDIT. */
+    struct request_slot drained; /* Has been answered, and completes after the deliveries that came before that. */
 };
 
 uint64_t proxy_consumer_number(const struct consumer *consumer)
@@ -65,6 +67,7 @@ static void drop_arrived(struct proxy_consumer *own)
 static void destroy(struct proxy_consumer *own)
 {
     drop_arrived(own);
+    request_slot_complete(&own->drained, own->proxy->broker->loop, NULL);
     hash_remove(&own->proxy->consumers, &own->by_number);
     list_remove(&own->in_order);
     bytes_free(own->arguments);
@@ -75,9 +78,28 @@ static void destroy(struct proxy_consumer *own)
 
 static void send_settle(struct proxy_consumer *own, struct settlement settlement)
 {
-    remote_send(&own->proxy->end, REMOTE_SETTLE,
-                NUMBERS(own->number, settlement.first_id - own->base, settlement.count, settlement.outcome,
-                        settlement.follows, settlement.token.tracker != NULL));
+    const struct remote_end *end = &own->proxy->end;
+    bool has_details = settlement.details.is_release || settlement.details.annotations.size;
+    struct buffer *out =
+        remote_begin(end, has_details ? REMOTE_MODIFY : REMOTE_SETTLE,
+                     NUMBERS(own->number, settlement.first_id - own->base, settlement.count, settlement.outcome,
+                             settlement.follows, settlement.token.tracker != NULL));
+    if (!out)
+        return;
+    if (has_details) {
+        buffer_add_varint(out, settlement.details.is_release);
+        buffer_add(out, settlement.details.annotations);
+    }
+    mesh_end(end->mesh);
+}
+
+static void send_credit(struct proxy_consumer *own)
+{
+    uint64_t limit = own->next_id - own->base + (uint64_t)own->consumer->credit;
+    if (!own->consumer->options.grants_credit || !own->in_session || limit == own->credit_limit)
+        return;
+    own->credit_limit = limit;
+    remote_send(&own->proxy->end, REMOTE_CREDIT, NUMBERS(own->number, limit));
 }
 
 static void send_allowance(struct proxy_consumer *own)
@@ -124,13 +146,37 @@ static void reopen_window(struct delivery_window *window)
             send_allowance(own);
 }
 
+static bool may_deliver(struct consumer *consumer)
+{
+    if (consumer->options.grants_credit && consumer->credit <= 0)
+        return false;
+    return consumer_pulls(consumer) || consumer_has_room(consumer);
+}
+
+/* What was on its way when the credit was withdrawn goes back, so that other consumers can have it. */
+static void release_arrived(struct proxy_consumer *own)
+{
+    struct settlement settlement = {own->next_id, own->arrived.count, .outcome = OUTCOME_RELEASE};
+    for (struct delivery *delivery; (delivery = ring_first(&own->arrived)); ring_pop(&own->arrived)) {
+        count_passed(own, remote_cost(delivery->message));
+        message_release(delivery->message);
+    }
+    own->next_id += settlement.count;
+    send_settle(own, settlement);
+}
+
+/* A stream's reader outside any group has no state there, so its acks only give it credit. */
+static bool settles_only_for_credit(const struct proxy_consumer *own)
+{
+    return traits_of(own->proxy->queue.identity).keeps_consumed && !own->in_group;
+}
+
 static void deliver_arrived(struct task *task)
 {
     struct proxy_consumer *own = CONTAINER_OF(task, struct proxy_consumer, deliver_arrived);
     struct consumer *consumer = own->consumer;
     uint64_t first_id = own->next_id;
-    for (struct delivery *delivery;
-         (delivery = ring_first(&own->arrived)) && (consumer_pulls(consumer) || consumer_has_room(consumer));) {
+    for (struct delivery *delivery; (delivery = ring_first(&own->arrived)) && may_deliver(consumer);) {
         delivery->id = own->next_id++;
         if (!own->in_group)
             own->next_offset = delivery->offset + 1;
@@ -141,6 +187,11 @@ static void deliver_arrived(struct task *task)
     }
     if (consumer->options.no_ack && own->next_id > first_id)
         send_settle(own, (struct settlement){first_id, own->next_id - first_id, .outcome = OUTCOME_ACK});
+    bool lacks_credit = consumer->options.grants_credit && consumer->credit <= 0;
+    if (lacks_credit && own->arrived.count && !traits_of(own->proxy->queue.identity).keeps_consumed)
+        release_arrived(own);
+    if (lacks_credit || own->arrived.count == 0)
+        request_slot_complete(&own->drained, own->proxy->broker->loop, NULL);
     raise_allowance(own);
     reopen_window(own->window);
 }
@@ -159,7 +210,8 @@ static struct message *scan_delivered(const struct proxy *proxy, enum remote_kin
 static void take_delivery(struct proxy_consumer *own, enum remote_kind kind, struct scanner *in)
 {
     struct loop *loop = own->proxy->broker->loop;
-    struct delivery delivery = {.redelivered = scan_varint(in)};
+    uint64_t history = scan_varint(in);
+    struct delivery delivery = {.redelivered = history % 2, .failure_count = (uint32_t)(history / 2)};
     delivery.remaining = scan_varint(in);
     delivery.offset = scan_varint(in);
     struct request *get = consumer_pulls(own->consumer) ? find_call(own) : NULL;
@@ -179,6 +231,18 @@ static void take_delivery(struct proxy_consumer *own, enum remote_kind kind, str
     proxy_call(own->proxy, CALL_GET, get);
 }
 
+void proxy_take_end_of_drain(struct request *request)
+{
+    struct proxy_consumer *own = request->consumer->state;
+    if (consumer_pulls(own->consumer) || own->arrived.count == 0) {
+        queue_continue_drain(request, false);
+        return;
+    }
+    request_cancel(request);
+    request_slot_put(&own->drained, request);
+    loop_defer(own->proxy->broker->loop, &own->deliver_arrived);
+}
+
 /* ---- Sessions ---- */
 
 static void pause_timeout(struct consumer *consumer)
@@ -196,6 +260,7 @@ static void send_attach(struct proxy_consumer *own)
                      (consumer->options.exclusive ? REMOTE_EXCLUSIVE : 0U) |
                      (consumer->mode == CONSUMER_INTERNAL ? REMOTE_IS_INTERNAL : 0U) |
                      (consumer->options.shares_prefetch ? REMOTE_SHARES_PREFETCH : 0U) |
+                     (consumer->options.grants_credit ? REMOTE_GRANTS_CREDIT : 0U) |
                      (consumer->mode == CONSUMER_MEMBERSHIP ? REMOTE_IS_MEMBERSHIP : 0U);
     struct buffer *out =
         remote_begin(&proxy->end, REMOTE_ATTACH,
@@ -208,6 +273,8 @@ static void send_attach(struct proxy_consumer *own)
     buffer_add(out, own->arguments);
     mesh_end(proxy->end.mesh);
     own->in_session = true;
+    own->credit_limit = 0;
+    send_credit(own);
     if (consumer->is_timeout_paused)
         pause_timeout(own->consumer);
     if (own->started)
@@ -228,12 +295,6 @@ void proxy_answer_settlements(struct proxy *proxy, uint64_t count, bool durable)
         confirm_tracker_release(token->tracker);
         ring_pop(&proxy->settlements);
     }
-}
-
-/* A stream's reader outside any group has no state there, so its acks only give it credit. */
-static bool settles_only_for_credit(const struct proxy_consumer *own)
-{
-    return traits_of(own->proxy->queue.identity).keeps_consumed && !own->in_group;
 }
 
 void proxy_reset_consumers(struct proxy *proxy)
@@ -277,7 +338,8 @@ static void take_dropped(struct proxy_consumer *own, struct scanner *in)
         request->err = cause;
         request_complete(request, own->proxy->broker->loop);
     }
-    drop(own, request ? NULL : &cause);
+    bool is_told = request && (consumer_pulls(own->consumer) || call_kind_of(request) == CALL_ATTACH);
+    drop(own, is_told ? NULL : &cause);
 }
 
 static void take_attached(struct proxy_consumer *own, uint64_t start)
@@ -321,6 +383,7 @@ static void resume(struct consumer *consumer)
     struct proxy_consumer *own = consumer->state;
     own->started = true;
     /* The allowance is sent at once, so that it goes ahead of whatever the client asks next. */
+    send_credit(own);
     raise_allowance(own);
     loop_defer(own->proxy->broker->loop, &own->deliver_arrived);
 }
@@ -342,7 +405,8 @@ static void settle(struct consumer *consumer, const struct settlement *settlemen
         return;
     if (settles_only_for_credit(own))
         token = (struct confirm_token){0};
-    send_settle(own, (struct settlement){first_id, end - first_id, settlement->outcome, token, settlement->follows});
+    send_settle(own, (struct settlement){first_id, end - first_id, settlement->outcome, token, settlement->follows,
+                                         settlement->details});
     if (!token.tracker)
         return;
     confirm_token_expect(token);

@@ -27,7 +27,7 @@ enum remote_kind {
     REMOTE_PUBLISH,   /* A record. */
     REMOTE_ATTACH,    /* Consumer, flags, prefetch, partition, rank, then the arguments. */
     REMOTE_ALLOW,     /* Consumer, the bytes that it may have been sent in all [, those it has taken, its window]. */
-    REMOTE_GET,       /* Consumer, call. */
+    REMOTE_GET,       /* Consumer, call. For a consumer that grants credit, as queue_await_drained(). */
     REMOTE_SETTLE,    /* Consumer, first delivery, count, outcome, whether it follows on, whether to answer. */
     REMOTE_CANCEL,    /* Consumer, the first delivery that did not reach the client. */
     REMOTE_DETACH,    /* Consumer [, whether it is evicted]. */
@@ -36,6 +36,8 @@ enum remote_kind {
     REMOTE_ASK,       /* Call, kind, then the question. */
     REMOTE_FENCE,     /* v2. Call, if unused, if empty. */
     REMOTE_PAUSE_TIMEOUT, /* v2. Consumer, whether it is paused. */
+    REMOTE_CREDIT,        /* v2. Consumer, the deliveries that it may have been sent in all. */
+    REMOTE_MODIFY,        /* v2. As REMOTE_SETTLE, and whether it is a release, then the annotations. */
 
     /* To a proxy. */
     REMOTE_CLOSED = 32,  /* Whether the session had been open. */
@@ -57,6 +59,7 @@ enum {
     REMOTE_SHARES_PREFETCH = 8,
     REMOTE_IS_MEMBERSHIP = 16,
     REMOTE_IS_INTERNAL = 32,
+    REMOTE_GRANTS_CREDIT = 64, /* v2. Its deliveries have twice the count of failures added to `redelivered`. */
 };
 
 /* Where frames of one session go. */

@@ -125,7 +125,9 @@ static void deliver(struct consumer *consumer, const struct delivery *delivery)
     if (remote->window)
         remote->window->in_flight += size;
     remote_link_count(session->link, size);
-    uint64_t numbers[] = {remote->number, delivery->redelivered, delivery->remaining, delivery->offset, 0};
+    uint64_t failures = consumer->options.grants_credit ? delivery->failure_count : 0;
+    uint64_t numbers[] = {remote->number, delivery->redelivered + 2 * failures, delivery->remaining, delivery->offset,
+                          0};
     size_t last = LENGTH(numbers) - 1;
     if (session->peer_version >= FEATURE_VERSION_2 && may_go_to_others(session, size) &&
         mesh_is_up(session->end.mesh, session->end.node)) {
@@ -156,6 +158,23 @@ static void try_get(struct remote_consumer *remote)
     struct request *request = proxy_server_begin_call(remote->session, remote->waiting_get);
     remote->waiting_get = 0;
     queue_drain(&remote->consumer, 1, request);
+}
+
+static void take_get(struct remote_consumer *remote, uint64_t call)
+{
+    struct consumer *consumer = &remote->consumer;
+    if (consumer_pulls(consumer)) {
+        remote->waiting_get = call;
+        try_get(remote);
+    } else if (consumer->options.grants_credit && consumer->queue && !consumer->is_cancelled) {
+        queue_await_drained(consumer, proxy_server_begin_call(remote->session, call));
+    }
+}
+
+static void take_credit(struct remote_consumer *remote, uint64_t limit)
+{
+    if (remote->consumer.options.grants_credit)
+        queue_set_credit(&remote->consumer, (uint32_t)MIN(limit - MIN(remote->delivered, limit), UINT32_MAX));
 }
 
 static void resume(struct task *task)
@@ -210,13 +229,15 @@ static void attach(struct proxy_server_session *session, uint64_t number, struct
     struct remote_consumer *remote = xmalloc(sizeof *remote);
     *remote = (struct remote_consumer){.session = session, .number = number, .resume.run = resume};
     /* The proxy acknowledges for a client that does not, so that what never reaches it is not lost. */
-    bool acks_for_client = (flags & REMOTE_NO_ACK) && !traits_of(session->queue->identity).keeps_consumed;
+    bool acks_for_client = (flags & REMOTE_NO_ACK) &&
+                           ((flags & REMOTE_GRANTS_CREDIT) || !traits_of(session->queue->identity).keeps_consumed);
     remote->consumer = (struct consumer){
         .ops = &ops,
         .options = {.no_ack = (flags & REMOTE_NO_ACK) && !acks_for_client,
                     .exclusive = flags & REMOTE_EXCLUSIVE,
                     .shares_prefetch = flags & REMOTE_SHARES_PREFETCH,
-                    .prefetch = acks_for_client ? 0 : (uint16_t)prefetch},
+                    .prefetch = acks_for_client ? 0 : (uint16_t)prefetch,
+                    .grants_credit = flags & REMOTE_GRANTS_CREDIT},
         .mode = mode_of(flags),
         .partition = (uint16_t)partition,
         .rank = rank,
@@ -229,7 +250,7 @@ static void attach(struct proxy_server_session *session, uint64_t number, struct
         dropped(&remote->consumer, &err);
 }
 
-static bool settle(struct remote_consumer *remote, struct scanner *in)
+static bool settle(struct remote_consumer *remote, enum remote_kind kind, struct scanner *in)
 {
     struct settlement settlement = {0};
     settlement.first_id = scan_varint(in);
@@ -241,6 +262,10 @@ static bool settle(struct remote_consumer *remote, struct scanner *in)
     settlement.outcome = (enum outcome)outcome;
     settlement.follows = scan_varint(in);
     settlement.token = confirm_tracker_begin(scan_varint(in) ? remote->session->settlements : NULL);
+    if (kind == REMOTE_MODIFY) {
+        settlement.details.is_release = scan_varint(in);
+        settlement.details.annotations = scan_bytes(in, in->rest.size);
+    }
     queue_settle(&remote->consumer, &settlement);
     confirm_token_answer(settlement.token, 1, true);
     return true;
@@ -268,12 +293,14 @@ bool proxy_server_receive_for_consumer(struct proxy_server_session *session, enu
     case REMOTE_ALLOW:
         return take_allowance(remote, in);
     case REMOTE_GET:
-        remote->waiting_get = consumer_pulls(&remote->consumer) ? scan_varint(in) : 0;
-        if (remote->waiting_get)
-            try_get(remote);
+        take_get(remote, scan_varint(in));
+        return true;
+    case REMOTE_CREDIT:
+        take_credit(remote, scan_varint(in));
         return true;
     case REMOTE_SETTLE:
-        return settle(remote, in);
+    case REMOTE_MODIFY:
+        return settle(remote, kind, in);
     case REMOTE_PAUSE_TIMEOUT:
         queue_pause_timeout(&remote->consumer, scan_varint(in));
         return true;

@@ -115,7 +115,7 @@ static bool route_again(struct rerouter *rerouter, struct route *route, struct m
     struct routing *routing = routing_of(rerouter, missed->number);
     if (route->queues.count == 0 && routing->mandatory) {
         routing->mandatory = false;
-        rerouter->on_return(rerouter->context, missed->message);
+        rerouter->on_return(rerouter->context, missed->message, missed->number);
     }
     leave_out(route, routing->queues);
     if (route->queues.count > 0) {
@@ -166,7 +166,8 @@ static void take_missed(struct miss_handler *handler, uint64_t number, struct me
 /* ---- Opening and closing ---- */
 
 struct rerouter *rerouter_open(struct client *client, struct confirm_tracker *tracker,
-                               void (*on_return)(void *context, const struct message *message), void *context)
+                               void (*on_return)(void *context, const struct message *message, uint64_t number),
+                               void *context)
 {
     struct rerouter *rerouter = xmalloc(sizeof *rerouter);
     *rerouter = (struct rerouter){

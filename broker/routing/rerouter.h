@@ -10,7 +10,7 @@ struct rerouter {
     struct confirm_tracker *tracker;
     struct miss_handler handler;
     struct client *client;
-    void (*on_return)(void *context, const struct message *message);
+    void (*on_return)(void *context, const struct message *message, uint64_t number);
     void *context;
 
     struct ring routings; /* Of the messages that may yet be missed, by number. */
@@ -21,7 +21,8 @@ struct rerouter {
 
 /* `on_return` gets each mandatory message that turns out to match no queue. */
 struct rerouter *rerouter_open(struct client *client, struct confirm_tracker *tracker,
-                               void (*on_return)(void *context, const struct message *message), void *context);
+                               void (*on_return)(void *context, const struct message *message, uint64_t number),
+                               void *context);
 /* Accepts NULL. */
 void rerouter_close(struct rerouter *rerouter);
 

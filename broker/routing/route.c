@@ -14,7 +14,7 @@ void route_free(struct route *route)
     ring_free(&route->queues);
 }
 
-static bool find_exchange(struct route *route, struct client *client, struct bytes name, struct error *err)
+bool route_check_exchange(struct route *route, struct client *client, struct bytes name, struct error *err)
 {
     if (route->generation == client->broker->generation && bytes_equal(name, route->exchange->spec.name))
         return true;
@@ -58,7 +58,7 @@ static bool prepare_headers(struct message **message, struct error *err)
     return true;
 }
 
-static bool check_user_id(const struct principal *user, struct bytes claimed, struct error *err)
+bool route_check_user_id(const struct principal *user, struct bytes claimed, struct error *err)
 {
     if (bytes_equal(claimed, user->name) || user->impersonates || principal_has_tag(user, BYTES("impersonator")))
         return true;
@@ -76,7 +76,7 @@ static bool prepare_properties(const struct route *route, const struct client *c
         !expiration_parse(properties.values[PROPERTY_EXPIRATION], &ttl, err))
         return false;
     if (properties_have(&properties, PROPERTY_USER_ID) &&
-        !check_user_id(client->principal, properties.values[PROPERTY_USER_ID], err))
+        !route_check_user_id(client->principal, properties.values[PROPERTY_USER_ID], err))
         return false;
     if (!bytes_equal(properties_get(&properties, PROPERTY_REPLY_TO), REPLY_PSEUDO_QUEUE))
         return true;
@@ -151,9 +151,9 @@ bool route_find(struct route *route, struct client *client, struct message **mes
     if (client->principal->target_queue.size)
         return route_to_target(route, client, *message);
     bool has_headers = (*message)->flags & MESSAGE_HAS_HEADERS;
-    if (!find_exchange(route, client, message_exchange(*message), err) ||
+    if (!route_check_exchange(route, client, message_exchange(*message), err) ||
         ((message_property_flags(*message) & checked) && !prepare_properties(route, client, message, err)) ||
-        (has_headers && !prepare_headers(message, err)))
+        (has_headers && !(*message)->envelope_size && !prepare_headers(message, err)))
         return false;
     struct bytes key = message_routing_key(*message);
     if (!has_headers && route->has_key && bytes_equal(key, buffer_bytes(&route->key)))
@@ -173,7 +173,7 @@ bool route_recheck(struct route *route, struct client *client, const struct mess
     struct bytes name = message_exchange(message);
     if (!vhost_find_exchange(client->vhost, name))
         return client_check_access(client, ACCESS_WRITE, DESTINATION_EXCHANGE, name, err);
-    if (!find_exchange(route, client, name, err))
+    if (!route_check_exchange(route, client, name, err))
         return false;
     if (!route->checks_topics)
         return true;

@@ -17,6 +17,9 @@ struct route {
 #define ROUTE_EMPTY ((struct route){.queues = RING_OF(struct queue *)})
 
 void route_free(struct route *route);
+/* Whether the client may publish to that exchange. */
+bool route_check_exchange(struct route *route, struct client *client, struct bytes name, struct error *err);
+bool route_check_user_id(const struct principal *user, struct bytes claimed, struct error *err);
 /* Checks a client's message, and fills route->queues. May replace the message, to hide its BCC or to fill in its
  * reply-to. */
 bool route_find(struct route *route, struct client *client, struct message **message, struct error *err);

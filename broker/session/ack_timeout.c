@@ -79,7 +79,7 @@ static void check_time(struct timer *timer)
                  "delivery acknowledgement on channel %u timed out. Timeout value used: %" PRId64
                  " ms. This timeout value can be configured, see consumers doc guide to learn more",
                  receiver->session->number, limit);
-    receiver->ops->failed(receiver, &err);
+    receiver->ops->failed(oldest->consumer, &err);
 }
 
 /* A queue must hear of a pause well before its visibility timeout ends. */

@@ -6,7 +6,9 @@
 #include "broker/session/session.h"
 #include "core/base/logger.h"
 
-enum { REPLIES_UNSENT_MAX = 16 * 1024 * 1024, SILENT_TICKS_MAX = 4 /* Two heartbeat intervals. */ };
+enum { REPLIES_UNSENT_MAX = 16 * 1024 * 1024 };
+/* How many messages of the greatest size one connection may have half sent, over all its sessions. */
+enum { INCOMING_MESSAGES_MAX = 16 };
 
 /* ---- Pausing ---- */
 
@@ -95,6 +97,12 @@ bool connection_hold_publisher(struct connection *connection)
     return true;
 }
 
+bool connection_check_incoming(const struct connection *connection, struct error *err)
+{
+    return connection->incoming_size < MAX(INCOMING_MESSAGES_MAX * connection->set->max_message_size, 256 * MIB) ||
+           error_set(err, ERROR_UNAVAILABLE, "too many large messages are unfinished on this connection");
+}
+
 static void unthrottle(struct task *task)
 {
     connection_resume(CONTAINER_OF(task, struct connection, unthrottle), PAUSE_FOR_RATE);
@@ -122,13 +130,26 @@ void connection_set_deadline(struct connection *connection, uint64_t delay)
     timer_set(connection->loop, &connection->timer, delay);
 }
 
-/* A tick is half of the heartbeat interval. */
+void connection_set_heartbeat(struct connection *connection, uint32_t heartbeat)
+{
+    connection->heartbeat = heartbeat;
+    connection->send_interval = heartbeat * UINT64_C(1000);
+    connection->receive_timeout = 2 * connection->send_interval;
+}
+
+/* A heartbeat follows a whole tick without output, which may begin almost a tick after the last. Zero for none. */
+static uint64_t tick_of(const struct connection *connection)
+{
+    uint64_t for_sending = connection->send_interval / 2, for_receiving = connection->receive_timeout / 4;
+    return for_sending && for_receiving ? MIN(for_sending, for_receiving) : MAX(for_sending, for_receiving);
+}
+
 static void await_tick(struct connection *connection)
 {
     connection->has_deadline = false;
     timer_cancel(connection->loop, &connection->timer);
-    if (connection->heartbeat)
-        timer_set(connection->loop, &connection->timer, connection->heartbeat * UINT64_C(500));
+    if (tick_of(connection))
+        timer_set(connection->loop, &connection->timer, tick_of(connection));
 }
 
 static void on_timer(struct timer *timer)
@@ -138,13 +159,15 @@ static void on_timer(struct timer *timer)
         connection_drop(connection, connection->phase == PHASE_OPENING ? "the handshake took too long" : NULL);
         return;
     }
-    if (connection->has_received || connection_is_unread(connection)) {
+    if (connection->has_received || connection_is_unread(connection) || !connection->receive_timeout) {
         connection->silent_ticks = 0;
-    } else if (++connection->silent_ticks > SILENT_TICKS_MAX) {
+    } else if (++connection->silent_ticks * tick_of(connection) > connection->receive_timeout) {
+        if (connection->ops->timed_out)
+            connection->ops->timed_out(connection);
         connection_drop(connection, "missed heartbeats from client");
         return;
     }
-    if (!connection->has_sent && !link_congested(connection->link))
+    if (connection->send_interval && !connection->has_sent && !link_congested(connection->link))
         connection->ops->add_heartbeat(link_output(connection->link));
     connection->has_received = connection->has_sent = false;
     await_tick(connection);
@@ -272,6 +295,15 @@ void connection_begin_closing(struct connection *connection)
     connection_resume(connection, ~0U);
 }
 
+void connection_give_up_link(struct connection *connection)
+{
+    connection->phase = PHASE_CLOSED;
+    connection->ops->release(connection);
+    connection_begin_closing(connection);
+    timer_cancel(connection->loop, &connection->timer);
+    loop_defer(connection->loop, &connection->reap);
+}
+
 void connection_drop(struct connection *connection, const char *reason)
 {
     if (connection->phase == PHASE_CLOSED)
@@ -280,12 +312,8 @@ void connection_drop(struct connection *connection, const char *reason)
     if (reason)
         logger_write(connection->link->bytes_received ? LOGGER_WARNING : LOGGER_DEBUG, "closing %s connection %s: %s",
                      connection->ops->name, connection_name(connection).text, reason);
-    connection->phase = PHASE_CLOSED;
-    connection->ops->release(connection);
-    connection_begin_closing(connection);
-    timer_cancel(connection->loop, &connection->timer);
+    connection_give_up_link(connection);
     link_close(connection->link);
-    loop_defer(connection->loop, &connection->reap);
 }
 
 void connection_set_close(struct connection_set *set)

@@ -46,6 +46,8 @@ struct connection_ops {
     void (*drained)(struct connection *connection);
     /* No more input will come. By default the connection is dropped. */
     void (*ended)(struct connection *connection, const char *reason);
+    /* The client has been silent for too long, and the connection is about to be dropped. */
+    void (*timed_out)(struct connection *connection);
     uint64_t refusal_delay; /* Milliseconds before a failed login is answered, which slows the guessing of passwords. */
 };
 
@@ -77,15 +79,19 @@ struct connection {
     struct bytes client_properties;
     uint32_t frame_max, heartbeat;
 
+    /* Milliseconds, or zero for no limit: the longest silence of the broker, and that of the client. */
+    uint64_t send_interval, receive_timeout;
     struct timer timer; /* For the heartbeat, or for the deadline. */
     bool has_deadline, has_received, has_sent;
-    uint8_t silent_ticks;
+    uint32_t silent_ticks;
 
     unsigned paused; /* Of enum pause_reason. */
     struct task room, block, unblock, unthrottle, permitted, reap;
     struct list drain_waiters; /* Tasks that wait for the link to drain. */
     struct delivery_window window;
     size_t uncommitted_size, consumers_size; /* Each has a bound; see transaction.c and receiver.c. */
+    size_t deferred_size;                    /* See deferred_frames.h. */
+    size_t incoming_size;                    /* Bytes allocated for messages that are not yet whole. */
 };
 
 /* Ends every connection, without waiting for its peer. */
@@ -94,6 +100,8 @@ void connection_set_close(struct connection_set *set);
 /* Takes over the link. */
 void connection_open(struct connection *connection, const struct connection_ops *ops, struct connection_set *set,
                      struct link *link);
+/* Sets a heartbeat in seconds, as in AMQP 0-9-1: each side sends that often, and may miss one. */
+void connection_set_heartbeat(struct connection *connection, uint32_t heartbeat);
 /* Enters the vhost, unless the node is under maintenance, and starts the heartbeat. */
 bool connection_enter(struct connection *connection, struct bytes vhost, struct error *err);
 /* Logs the client out, and reads on. The front end must have closed its senders and receivers. */
@@ -102,6 +110,8 @@ void connection_begin_closing(struct connection *connection);
 void connection_set_deadline(struct connection *connection, uint64_t delay);
 /* Closes the link without sending anything more. A NULL reason is not logged. */
 void connection_drop(struct connection *connection, const char *reason);
+/* As connection_drop(), but leaves the link open for another front end to take over. */
+void connection_give_up_link(struct connection *connection);
 
 void connection_pause(struct connection *connection, enum pause_reason reason);
 void connection_resume(struct connection *connection, unsigned reasons);
@@ -114,6 +124,8 @@ bool connection_may_publish(const struct connection *connection);
 /* Call it for a publish. While an alarm is raised or the vhost has reached a limit, it stops reading until that has
  * passed, and returns true. */
 bool connection_hold_publisher(struct connection *connection);
+/* Whether the client may begin another message in several frames. */
+bool connection_check_incoming(const struct connection *connection, struct error *err);
 /* Fills in everything but the name of the protocol and what concerns channels. */
 struct connection_report connection_report(const struct connection *connection);
 

@@ -6,7 +6,7 @@
 #include "core/base/logger.h"
 #include "core/message/table.h"
 
-const char *const mechanism_names[] = {"PLAIN", "AMQPLAIN", "EXTERNAL", NULL};
+const char *const mechanism_names[] = {"PLAIN", "AMQPLAIN", "EXTERNAL", "ANONYMOUS", NULL};
 
 struct login {
     struct authentication authentication;
@@ -35,7 +35,8 @@ bool login_offers(const struct connection *connection, enum mechanism mechanism)
     if (connection->trusted)
         return mechanism == MECHANISM_PLAIN;
     return (connection->set->login->mechanisms & 1U << mechanism) &&
-           (mechanism != MECHANISM_EXTERNAL || connection->link->certificate);
+           (mechanism != MECHANISM_EXTERNAL || connection->link->certificate) &&
+           (mechanism != MECHANISM_ANONYMOUS || connection->set->login->anonymous_user);
 }
 
 enum mechanism login_find_mechanism(const struct connection *connection, struct bytes name)
@@ -46,8 +47,14 @@ enum mechanism login_find_mechanism(const struct connection *connection, struct 
     return MECHANISM_COUNT;
 }
 
-static const char *read_credentials(enum mechanism mechanism, struct bytes response, struct credentials *credentials)
+static const char *read_credentials(const struct login_options *options, enum mechanism mechanism,
+                                    struct bytes response, struct credentials *credentials)
 {
+    if (mechanism == MECHANISM_ANONYMOUS) {
+        credentials->name = bytes_of(options->anonymous_user);
+        credentials->password = bytes_of(options->anonymous_password);
+        return NULL;
+    }
     if (mechanism == MECHANISM_EXTERNAL)
         return NULL;
     if (mechanism == MECHANISM_AMQPLAIN) {
@@ -152,7 +159,7 @@ const char *login_start(struct connection *connection, enum mechanism mechanism,
                         login_callback *done)
 {
     struct credentials credentials = {.is_proven = mechanism == MECHANISM_EXTERNAL};
-    const char *fault = read_credentials(mechanism, response, &credentials);
+    const char *fault = read_credentials(connection->set->login, mechanism, response, &credentials);
     if (fault)
         return fault;
     struct login *login = begin(connection, done);

@@ -3,7 +3,7 @@
 
 #include "broker/session/connection.h"
 
-enum mechanism { MECHANISM_PLAIN, MECHANISM_AMQPLAIN, MECHANISM_EXTERNAL, MECHANISM_COUNT };
+enum mechanism { MECHANISM_PLAIN, MECHANISM_AMQPLAIN, MECHANISM_EXTERNAL, MECHANISM_ANONYMOUS, MECHANISM_COUNT };
 
 /* As in SASL; ends with NULL. */
 extern const char *const mechanism_names[MECHANISM_COUNT + 1];
@@ -11,9 +11,10 @@ extern const char *const mechanism_names[MECHANISM_COUNT + 1];
 /* The strings are borrowed. */
 struct login_options {
     const char *product, *version;
-    uint64_t timeout;                    /* Milliseconds, for the whole handshake. */
-    unsigned mechanisms;                 /* A bit for each enum mechanism. */
-    struct certificate_field name_field; /* The user's name, for EXTERNAL. */
+    uint64_t timeout;                                /* Milliseconds, for the whole handshake. */
+    unsigned mechanisms;                             /* A bit for each enum mechanism. */
+    struct certificate_field name_field;             /* The user's name, for EXTERNAL. */
+    const char *anonymous_user, *anonymous_password; /* Who ANONYMOUS logs in as. A NULL user means nobody. */
 };
 
 /* Adds the server's properties, all strings, to a field table. */

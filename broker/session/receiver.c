@@ -53,7 +53,7 @@ static void destroy(struct session_consumer *own)
 
 void session_consumer_release(struct session_consumer *own)
 {
-    if (!own->active && own->unsettled == 0)
+    if (!own->active && own->unsettled == 0 && !own->owner)
         destroy(own);
 }
 
@@ -87,6 +87,20 @@ void receiver_cancel(struct receiver *receiver, struct bytes tag)
         end_consumer(own);
 }
 
+void receiver_detach(struct session_consumer *own)
+{
+    struct receiver *receiver = own->receiver;
+    if (receiver->pending == own)
+        receiver->pending = receiver->unanswered = NULL;
+    deactivate(own);
+    session_consumer_requeue_all(own);
+    own->owner = NULL;
+    session_consumer_release(own);
+    /* The timer stops when it fails a consumer. */
+    if (receiver->unacked.count && !timer_is_set(&receiver->timer))
+        receiver_start_ack_timer(receiver);
+}
+
 void receiver_cancel_all(struct receiver *receiver)
 {
     LIST_EACH (own, &receiver->consumers, struct session_consumer, in_receiver)
@@ -117,7 +131,7 @@ void receiver_recheck_permissions(struct receiver *receiver)
                                : !queue || client_recheck_access(client, ACCESS_READ, DESTINATION_QUEUE,
                                                                  queue->identity->spec.name, &err))
             continue;
-        receiver->ops->failed(receiver, &err);
+        receiver->ops->failed(own, &err);
         return;
     }
 }
@@ -164,15 +178,22 @@ void receiver_share_prefetch(struct receiver *receiver, uint16_t limit)
     prefetch_pool_resume(pool);
 }
 
+void receiver_set_blocked(struct receiver *receiver, bool is_blocked)
+{
+    receiver->is_blocked = is_blocked;
+    if (!is_blocked)
+        list_move_all(&receiver_loop(receiver)->soon, &receiver->blocked);
+}
+
 /* ---- What a queue calls ---- */
 
 static bool has_room(struct consumer *consumer)
 {
     struct session_consumer *own = own_of(consumer);
     struct connection *connection = own->receiver->session->connection;
-    if (connection && link_congested(connection->link)) {
+    if (connection && (own->receiver->is_blocked || link_congested(connection->link))) {
         task_cancel(&own->resume);
-        list_add(&connection->drain_waiters, &own->resume.link);
+        list_add(own->receiver->is_blocked ? &own->receiver->blocked : &connection->drain_waiters, &own->resume.link);
         return false;
     }
     bool is_full = own->pool && own->pool->limit && own->pool->used >= own->pool->limit;
@@ -221,12 +242,12 @@ static void dropped(struct consumer *consumer, const struct error *cause)
     struct session_consumer *own = own_of(consumer);
     struct receiver *receiver = own->receiver;
     if (cause && !consumer_pulls(consumer))
-        receiver->ops->failed(receiver, cause);
+        receiver->ops->failed(own, cause);
     /* A pending consumer stays: either its request fails, or receiver_start() or receiver_end_pull() follows. */
     if (receiver->pending && first_part(receiver->pending) == first_part(own))
         return;
     if (!cause && own->active)
-        receiver->ops->cancelled(receiver, own->tag);
+        receiver->ops->cancelled(own);
     end_consumer(own);
 }
 
@@ -237,7 +258,8 @@ static const struct consumer_ops consumer_ops = {.has_room = has_room, .deliver 
 static bool attach_to_replies(struct session_consumer *own, struct error *err)
 {
     struct session *session = own->receiver->session;
-    if (session->reply_queue)
+    /* An AMQP 1.0 client learns the address from its link, and so may have several. */
+    if (session->reply_queue && !own->consumer.options.grants_credit)
         return error_set(err, ERROR_INVALID, "reply consumer already set");
     if (!client_check_expiry(session->client, err) || !reply_queue_attach(session->client, &own->consumer, err))
         return false;
@@ -324,15 +346,18 @@ bool receiver_consume(struct receiver *receiver, const struct consume_request *w
     struct session *session = receiver->session;
     if (!node_limits_check_consumer(session->client->broker, receiver->tags.count, err))
         return false;
+    /* These consumers can run out of room while the connection has some. */
+    bool has_own_window = receiver->shared.limit || wanted->options.grants_credit;
     struct consumer consumer = {
         .ops = &consumer_ops,
         .options = wanted->options,
-        .window = receiver->shared.limit ? &receiver->shared.window : &session->connection->window,
+        .window = has_own_window ? &receiver->shared.window : &session->connection->window,
         .rank = broker_next_rank(session->client->broker),
     };
     consumer.options.shares_prefetch = receiver->shared.limit != 0;
     struct ring streams = RING_OF(struct declared_queue *);
-    receiver->pending = broker_find_partitions(session->client, wanted->queue, wanted->arguments, &streams)
+    receiver->pending = !wanted->options.grants_credit &&
+                                broker_find_partitions(session->client, wanted->queue, wanted->arguments, &streams)
                             ? attach_to_partitions(receiver, &streams, consumer, wanted, err)
                             : attach(receiver, wanted->queue, consumer, wanted, err);
     ring_free(&streams);
@@ -398,4 +423,5 @@ void receiver_init(struct receiver *receiver, struct session *session, const str
     *receiver = (struct receiver){.ops = ops, .session = session, .unacked = ID_TABLE_OF(struct sent_delivery)};
     list_init(&receiver->consumers);
     list_init(&receiver->shared.waiters);
+    list_init(&receiver->blocked);
 }

@@ -35,6 +35,7 @@ struct session_consumer {
     struct prefetch_pool *pool;       /* May be NULL. */
     struct partition_set *partitions; /* NULL for most. */
     struct list in_partitions;
+    void *owner; /* The front end's. If it is set, the consumer stays until receiver_detach() or receiver_close(). */
 };
 
 struct sent_delivery {
@@ -48,9 +49,9 @@ struct sent_delivery {
 struct receiver_ops {
     void (*deliver)(struct session_consumer *consumer, uint64_t tag, const struct delivery *delivery);
     /* The rest is needed only for consumers that are pushed to. The first says that a consumer's queue has gone. */
-    void (*cancelled)(struct receiver *receiver, struct bytes consumer_tag);
-    /* The front end must close the receiver later in this turn. */
-    void (*failed)(struct receiver *receiver, const struct error *err);
+    void (*cancelled)(struct session_consumer *consumer);
+    /* The front end must close the receiver, or detach the consumer, later in this turn. */
+    void (*failed)(struct session_consumer *consumer, const struct error *err);
     /* Whether the front end is holding back frames that may be acks. */
     bool (*is_stalled)(const struct receiver *receiver);
 };
@@ -66,6 +67,8 @@ struct receiver {
     struct id_table unacked; /* Of struct sent_delivery. */
     uint64_t last_tag;
     struct transaction *transaction;
+    bool is_blocked;
+    struct list blocked; /* The tasks of the consumers that wait for that to end. */
 
     /* See ack_timeout.c. */
     struct timer timer;
@@ -84,6 +87,8 @@ void receiver_close(struct receiver *receiver);
 void receiver_recheck_permissions(struct receiver *receiver);
 /* Sets a prefetch for all its consumers of classic queues together, or for zero lifts it. */
 void receiver_share_prefetch(struct receiver *receiver, uint16_t limit);
+/* While it is blocked, its consumers have no room. */
+void receiver_set_blocked(struct receiver *receiver, bool is_blocked);
 
 struct consume_request {
     struct bytes queue; /* Or a super stream, for a member of a group. */
@@ -100,6 +105,8 @@ void receiver_await_attach(struct receiver *receiver, struct request *request);
 void receiver_start(struct receiver *receiver);
 /* Does nothing if there is no consumer with that tag. */
 void receiver_cancel(struct receiver *receiver, struct bytes tag);
+/* Ends a consumer that has an owner, and requeues its unsettled deliveries. */
+void receiver_detach(struct session_consumer *consumer);
 
 /* As queue_drain(), through a consumer of its own. Call receiver_end_pull() once the request has succeeded. */
 bool receiver_pull(struct receiver *receiver, struct bytes queue, bool no_ack, uint32_t count, struct request *request);
@@ -108,6 +115,16 @@ void receiver_end_pull(struct receiver *receiver, bool found_empty);
 /* settlement.c. Settles the delivery with that tag or, with `multiple`, all up to it; zero then means all. In a
  * transaction, that waits for the commit. */
 bool receiver_settle(struct receiver *receiver, uint64_t tag, bool multiple, enum outcome outcome, struct error *err);
+
+struct tag_settlement {
+    uint64_t first_tag, last_tag; /* Those that are not outstanding are passed over. */
+    enum outcome outcome;
+    struct outcome_details details;
+    struct confirm_token token;      /* Answered when the settlement is durable. */
+    struct transaction *transaction; /* To hold it, or NULL. */
+};
+
+void receiver_settle_range(struct receiver *receiver, const struct tag_settlement *settlement);
 /* Requeues all unsettled deliveries at once, also in a transaction. */
 void receiver_requeue_all(struct receiver *receiver);
 
@@ -128,6 +145,7 @@ void settle_batch_add(struct settle_batch *batch, const struct sent_delivery *de
 void settle_batch_take(struct settle_batch *batch, struct sent_delivery *sent, enum outcome outcome);
 void settle_batch_flush(struct settle_batch *batch);
 void session_consumer_count(const struct session_consumer *consumer, enum counter counter, uint64_t amount);
+void session_consumer_requeue_all(struct session_consumer *consumer);
 /* Frees the consumer if nothing refers to it any more. */
 void session_consumer_release(struct session_consumer *consumer);
 void prefetch_pool_resume(struct prefetch_pool *pool);

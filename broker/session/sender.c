@@ -45,10 +45,10 @@ void sender_enable_confirms(struct sender *sender)
     sender->tracker = confirm_tracker_create(broker_of(sender)->loop, &sender->outcomes);
 }
 
-static void return_rerouted(void *context, const struct message *message)
+static void return_rerouted(void *context, const struct message *message, uint64_t number)
 {
     struct sender *sender = context;
-    sender->ops->returned(sender, message);
+    sender->ops->returned(sender, message, number);
 }
 
 static struct confirm_token begin_routed(struct sender *sender)
@@ -84,9 +84,10 @@ static void send_unroutable(struct sender *sender, const struct message *message
 {
     struct error err;
     bool is_certain = route_check_unroutable(broker_of(sender), &err);
+    struct confirm_token token = confirm_tracker_begin(sender->tracker);
     if (mandatory && (is_certain || !sender->tracker))
-        sender->ops->returned(sender, message);
-    confirm_token_answer(confirm_tracker_begin(sender->tracker), 1, is_certain);
+        sender->ops->returned(sender, message, token.number);
+    confirm_token_answer(token, 1, is_certain);
 }
 
 static void send_routed(struct sender *sender, struct message *message, bool mandatory)
@@ -157,7 +158,7 @@ static bool send_without_connection(struct sender *sender, struct message *messa
     if (sender->route.queues.count == 0 && !route_check_unroutable(broker_of(sender), err))
         return false;
     if (sender->route.queues.count == 0 && mandatory)
-        sender->ops->returned(sender, message);
+        sender->ops->returned(sender, message, 0);
     sender_hold(sender, message, mandatory);
     store_await_room(broker_of(sender)->host.store, &sender->flush);
     return true;

@@ -16,8 +16,9 @@ struct sender;
 struct sender_ops {
     /* The `count` messages up to the number `last`, counted from one, have this outcome. */
     void (*confirm)(struct sender *sender, uint64_t last, uint64_t count, enum publish_outcome outcome);
-    /* A mandatory message has matched no queue. This comes before its confirm. */
-    void (*returned)(struct sender *sender, const struct message *message);
+    /* A mandatory message has matched no queue. This comes before its confirm. `number` is zero if no confirm follows.
+     */
+    void (*returned)(struct sender *sender, const struct message *message, uint64_t number);
     /* sender_is_busy() has ceased to hold. May be NULL. */
     void (*resumed)(struct sender *sender);
 };

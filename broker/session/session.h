@@ -1,6 +1,7 @@
 /* session.h: the part of a client that publishes and consumes under one name, such as an AMQP channel or one HTTP call.
- * It has at most one sender and one receiver. A front end translates frames into their calls, and their callbacks back.
- * Ownership: it lives inside the front end's own struct. Threading: loop thread only. */
+ * It has at most one receiver, and a sender for each sequence of confirms. A front end translates frames into their
+ * calls, and their callbacks back. Ownership: it lives inside the front end's own struct. Threading: loop thread only.
+ */
 #pragma once
 
 #include "broker/model/quota.h"

@@ -32,7 +32,7 @@ void settle_batch_add(struct settle_batch *batch, const struct sent_delivery *de
     bool follows = batch->consumer && outcome == run->outcome;
     settle_batch_flush(batch);
     batch->consumer = delivery->consumer;
-    *run = (struct settlement){delivery->id, 1, outcome, run->token, follows};
+    *run = (struct settlement){delivery->id, 1, outcome, run->token, follows, run->details};
 }
 
 void settle_batch_take(struct settle_batch *batch, struct sent_delivery *sent, enum outcome outcome)
@@ -42,18 +42,36 @@ void settle_batch_take(struct settle_batch *batch, struct sent_delivery *sent, e
     settle_batch_add(batch, &delivery, outcome);
 }
 
-/* Settles the deliveries from `sent`, which may be NULL, up to `last_tag`. */
-static void settle_range(struct receiver *receiver, struct sent_delivery *sent, uint64_t last_tag, enum outcome outcome,
-                         struct transaction *transaction)
+void receiver_settle_range(struct receiver *receiver, const struct tag_settlement *settlement)
 {
-    struct settle_batch batch = {0};
-    while (sent && id_table_id(sent) <= last_tag) {
-        bool is_last = id_table_id(sent) == last_tag;
+    struct transaction *transaction = settlement->transaction;
+    struct settle_batch batch = {.run = {.token = settlement->token, .details = settlement->details}};
+    if (transaction && settlement->details.annotations.size)
+        batch.run.details.annotations = transaction_keep(transaction, settlement->details.annotations);
+    for (uint64_t tag = settlement->first_tag; tag <= settlement->last_tag; tag++) {
+        struct sent_delivery *sent = id_table_first(&receiver->unacked);
+        if (sent && id_table_id(sent) < tag)
+            sent = id_table_from(&receiver->unacked, tag);
+        if (!sent || (tag = id_table_id(sent)) > settlement->last_tag)
+            break;
         if (transaction)
-            transaction_add_settlement(transaction, sent, outcome);
+            transaction_add_settlement(transaction, sent, settlement->outcome, batch.run.details);
         else
-            settle_batch_take(&batch, sent, outcome);
-        sent = is_last ? NULL : id_table_first(&receiver->unacked);
+            settle_batch_take(&batch, sent, settlement->outcome);
+    }
+    settle_batch_flush(&batch);
+}
+
+void session_consumer_requeue_all(struct session_consumer *own)
+{
+    struct settle_batch batch = {.run.details.is_release = true};
+    uint64_t left = own->unsettled, tag = 0;
+    for (struct sent_delivery *sent; left > 0 && (sent = id_table_from(&own->receiver->unacked, tag + 1));) {
+        tag = id_table_id(sent);
+        if (sent->consumer != own)
+            continue;
+        left--;
+        settle_batch_take(&batch, sent, OUTCOME_REQUEUE);
     }
     settle_batch_flush(&batch);
 }
@@ -65,12 +83,12 @@ bool receiver_settle(struct receiver *receiver, uint64_t tag, bool multiple, enu
         return true;
     if (!sent && !(multiple && tag == 0))
         return error_set(err, ERROR_INVALID, "unknown delivery tag %" PRIu64, tag);
-    settle_range(receiver, multiple ? id_table_first(&receiver->unacked) : sent, tag ? tag : receiver->last_tag,
-                 outcome, receiver->transaction);
+    receiver_settle_range(receiver, &(struct tag_settlement){multiple ? 0 : tag, tag ? tag : receiver->last_tag,
+                                                             outcome, .transaction = receiver->transaction});
     return true;
 }
 
 void receiver_requeue_all(struct receiver *receiver)
 {
-    settle_range(receiver, id_table_first(&receiver->unacked), receiver->last_tag, OUTCOME_REQUEUE, NULL);
+    receiver_settle_range(receiver, &(struct tag_settlement){0, receiver->last_tag, .outcome = OUTCOME_REQUEUE});
 }

@@ -4,18 +4,23 @@
 #include "broker/model/state.h"
 
 #define UNCOMMITTED_MAX (1024 * MIB)
+#define KEPT_SIZE_MAX MIB
 
 struct held_settlement {
     struct sent_delivery delivery;
     enum outcome outcome;
+    struct outcome_details details;
 };
 
 /* Its messages are in the sender's outbox. */
 struct transaction {
     struct sender *sender;
-    struct receiver *receiver;
-    struct ring returns;      /* Of struct message pointers: those that are mandatory and unroutable. */
-    struct ring settlements;  /* Of struct held_settlement. */
+    struct receiver *receiver; /* May be NULL. */
+    struct ring returns;       /* Of struct message pointers: those that are mandatory and unroutable. */
+    struct ring settlements;   /* Of struct held_settlement. */
+    struct ring kept;          /* Of struct bytes: the annotations of those. */
+    size_t kept_size;
+    struct error *failure;    /* NULL unless the commit is bound to fail. */
     size_t size;              /* Its share of the connection's `uncommitted_size`. */
     uint64_t generation;      /* The broker's, when its first message was checked. */
     bool has_uncertain_route; /* A message matched no queue while the node was cut off. */
@@ -35,9 +40,12 @@ static const struct held_settlement *settlement_at(const struct transaction *tra
 
 void transaction_open(struct sender *sender, struct receiver *receiver)
 {
-    sender->transaction = receiver->transaction = xmalloc(sizeof *sender->transaction);
-    *sender->transaction = (struct transaction){sender, receiver, RING_OF(struct message *),
-                                                .settlements = RING_OF(struct held_settlement)};
+    sender->transaction = xmalloc(sizeof *sender->transaction);
+    *sender->transaction =
+        (struct transaction){sender, receiver, RING_OF(struct message *),
+                             .settlements = RING_OF(struct held_settlement), .kept = RING_OF(struct bytes)};
+    if (receiver)
+        receiver->transaction = sender->transaction;
     sender_enable_confirms(sender);
 }
 
@@ -61,10 +69,43 @@ bool transaction_add_message(struct transaction *transaction, struct message *me
                      UNCOMMITTED_MAX / MIB);
 }
 
-void transaction_add_settlement(struct transaction *transaction, struct sent_delivery *sent, enum outcome outcome)
+void transaction_add_settlement(struct transaction *transaction, struct sent_delivery *sent, enum outcome outcome,
+                                struct outcome_details details)
 {
-    RING_PUSH(&transaction->settlements, struct held_settlement) = (struct held_settlement){*sent, outcome};
-    id_table_remove(&transaction->receiver->unacked, sent);
+    RING_PUSH(&transaction->settlements, struct held_settlement) = (struct held_settlement){*sent, outcome, details};
+    id_table_remove(&sent->consumer->receiver->unacked, sent);
+}
+
+void transaction_fail(struct transaction *transaction, const struct error *err)
+{
+    if (!transaction->failure)
+        transaction->failure = error_copy(err);
+}
+
+struct bytes transaction_keep(struct transaction *transaction, struct bytes annotations)
+{
+    struct error err;
+    transaction->kept_size += sizeof annotations + annotations.size;
+    if (transaction->kept_size <= KEPT_SIZE_MAX)
+        return RING_PUSH(&transaction->kept, struct bytes) = bytes_copy(annotations);
+    error_format(&err, ERROR_INVALID, "the transaction's outcomes have more than %zu MiB of annotations",
+                 KEPT_SIZE_MAX / MIB);
+    transaction_fail(transaction, &err);
+    return BYTES("");
+}
+
+void transaction_forget_receiver(struct transaction *transaction, const struct receiver *receiver)
+{
+    struct error err;
+    uint32_t kept = 0;
+    for (size_t i = 0; i < transaction->settlements.count; i++)
+        if (settlement_at(transaction, i)->delivery.consumer->receiver != receiver)
+            RING_AT(&transaction->settlements, struct held_settlement, kept++) = *settlement_at(transaction, i);
+    if (kept == transaction->settlements.count)
+        return;
+    transaction->settlements.count = kept;
+    error_format(&err, ERROR_INVALID, "the transaction settles a delivery of a session that has ended");
+    transaction_fail(transaction, &err);
 }
 
 size_t transaction_settlement_count(const struct transaction *transaction)
@@ -78,6 +119,10 @@ static void clear(struct transaction *transaction)
         message_release(RING_AT(&transaction->returns, struct message *, i));
     ring_free(&transaction->returns);
     ring_free(&transaction->settlements);
+    RING_EACH (annotations, &transaction->kept, struct bytes)
+        bytes_free(*annotations);
+    ring_free(&transaction->kept);
+    transaction->kept_size = 0;
     outbox_clear(&transaction->sender->outbox);
     transaction->sender->session->connection->uncommitted_size -= transaction->size;
     transaction->size = 0;
@@ -90,7 +135,10 @@ void transaction_close(struct transaction *transaction)
         return;
     clear(transaction);
     request_slot_take(&transaction->commit);
-    transaction->sender->transaction = transaction->receiver->transaction = NULL;
+    transaction->sender->transaction = NULL;
+    if (transaction->receiver)
+        transaction->receiver->transaction = NULL;
+    free(transaction->failure);
     free(transaction);
 }
 
@@ -130,6 +178,10 @@ static bool check_read_permissions(const struct transaction *transaction, struct
 /* One settlement that is bound to fail would fail the commit after the others had been applied. */
 static bool check_deliveries_held(const struct transaction *transaction, struct error *err)
 {
+    if (transaction->failure) {
+        *err = *transaction->failure;
+        return false;
+    }
     for (size_t i = 0; i < transaction->settlements.count; i++) {
         const struct sent_delivery *delivery = &settlement_at(transaction, i)->delivery;
         const struct consumer *consumer = &delivery->consumer->consumer;
@@ -146,8 +198,13 @@ static void settle(struct transaction *transaction)
     struct confirm_token token = confirm_tracker_begin(transaction->sender->tracker);
     struct settle_batch batch = {.run.token = token};
     transaction->is_settling = true;
-    for (size_t i = 0; i < transaction->settlements.count; i++)
-        settle_batch_add(&batch, &settlement_at(transaction, i)->delivery, settlement_at(transaction, i)->outcome);
+    RING_EACH (held, &transaction->settlements, const struct held_settlement) {
+        const struct outcome_details *last = &batch.run.details;
+        if (held->details.is_release != last->is_release || held->details.annotations.data != last->annotations.data)
+            settle_batch_flush(&batch);
+        batch.run.details = held->details;
+        settle_batch_add(&batch, &held->delivery, held->outcome);
+    }
     settle_batch_flush(&batch);
     confirm_token_answer(token, 1, true);
     clear(transaction);
@@ -175,7 +232,7 @@ bool transaction_commit(struct transaction *transaction, struct request *request
         !check_deliveries_held(transaction, &request->err))
         return false;
     for (size_t i = 0; i < transaction->returns.count; i++)
-        sender->ops->returned(sender, RING_AT(&transaction->returns, struct message *, i));
+        sender->ops->returned(sender, RING_AT(&transaction->returns, struct message *, i), 0);
     request_slot_put(&transaction->commit, request);
     transaction->is_settling = false;
     if (sender->outbox.messages.count)
@@ -207,6 +264,15 @@ static void restore_deliveries(const struct transaction *transaction)
         *(struct sent_delivery *)id_table_add(unacked, id_table_id(&all[i])) = all[i];
     free(all);
     receiver_start_ack_timer(transaction->receiver);
+}
+
+void transaction_abort(struct transaction *transaction)
+{
+    struct settle_batch batch = {0};
+    RING_EACH (held, &transaction->settlements, const struct held_settlement)
+        settle_batch_add(&batch, &held->delivery, OUTCOME_FAIL);
+    settle_batch_flush(&batch);
+    clear(transaction);
 }
 
 void transaction_roll_back(struct transaction *transaction)

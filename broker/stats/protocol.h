@@ -3,12 +3,12 @@
 
 #include "core/base/common.h"
 
-enum protocol { PROTOCOL_HTTP, PROTOCOL_AMQP_091, PROTOCOL_STREAM, PROTOCOL_COUNT };
+enum protocol { PROTOCOL_HTTP, PROTOCOL_AMQP_091, PROTOCOL_STREAM, PROTOCOL_AMQP_10, PROTOCOL_COUNT };
 
 /* As in the labels of RabbitMQ's metrics. */
 static inline const char *protocol_label(enum protocol protocol)
 {
-    static const char *const labels[PROTOCOL_COUNT] = {"http", "amqp091", "stream"};
+    static const char *const labels[PROTOCOL_COUNT] = {"http", "amqp091", "stream", "amqp10"};
     return labels[protocol];
 }
 

@@ -3,21 +3,7 @@
 #include "core/base/percent.h"
 #include "core/message/amqp10_field.h"
 #include "core/message/amqp10_mapping.h"
-
-/* Far above what the broker accepts, and low enough that no size overflows however much a conversion grows. */
-#define ENCODED_SIZE_MAX (1024 * MIB)
-#define HEADERS_ENCODED_SIZE_MAX (16 * MIB)
-
-/* The inside of each section. Those that are absent are empty. */
-struct sections {
-    struct bytes header, annotations, properties, application;
-};
-
-struct body {
-    enum amqp10_section kind;
-    struct bytes encoded; /* All its sections. */
-    struct bytes data;    /* For data sections: their total size, and the address if there is only one. */
-};
+#include "core/message/envelope.h"
 
 /* Room for the properties whose values are not in the encoded message as they stand. */
 struct scratch {
@@ -31,100 +17,9 @@ struct decoder {
     struct buffer headers;
     size_t annotated_size;  /* How many bytes of `headers` came from the annotations. */
     struct bytes remainder; /* The properties in the remainder. */
+    bool is_published;      /* The message comes from a client, which may not claim a route or a remainder. */
     struct scratch scratch;
 };
-
-/* Returns zero if the descriptor is not that of a section. */
-static unsigned scan_descriptor(struct scanner *in)
-{
-    static const char *const names[] = {
-        "amqp:header:list",
-        "amqp:delivery-annotations:map",
-        "amqp:message-annotations:map",
-        "amqp:properties:list",
-        "amqp:application-properties:map",
-        "amqp:data:binary",
-        "amqp:amqp-sequence:list",
-        "amqp:amqp-value:*",
-        "amqp:footer:map",
-    };
-    if (scan_u8(in) != AMQP10_DESCRIBED)
-        return 0;
-    uint8_t code = scan_u8(in);
-    if (code == AMQP10_ULONG_SMALL)
-        return scan_u8(in);
-    struct amqp10_value descriptor;
-    amqp10_scan_as(in, code, &descriptor);
-    if (descriptor.code == AMQP10_ULONG)
-        return descriptor.number <= SECTION_FOOTER ? (unsigned)descriptor.number : 0;
-    for (unsigned i = 0; i < LENGTH(names) && descriptor.code == AMQP10_SYMBOL; i++)
-        if (bytes_equal(descriptor.bytes, bytes_of(names[i])))
-            return SECTION_HEADER + i;
-    return 0;
-}
-
-static bool take_inside(struct bytes *inside, const struct amqp10_value *value, enum amqp10_code code)
-{
-    if (value->code == code)
-        *inside = value->bytes;
-    return value->code == code || value->code == AMQP10_NULL;
-}
-
-/* The sections of a body are of one kind, and together. */
-static bool take_body(struct body *body, enum amqp10_section kind, struct bytes encoded,
-                      const struct amqp10_value *value)
-{
-    bool first = body->encoded.size == 0;
-    if (first) {
-        body->kind = kind;
-        body->encoded.data = encoded.data;
-    }
-    if (kind != body->kind || encoded.data != body->encoded.data + body->encoded.size)
-        return false;
-    body->encoded.size += encoded.size;
-    if (kind != SECTION_DATA)
-        return true;
-    body->data = (struct bytes){first ? value->bytes.data : NULL, body->data.size + value->bytes.size};
-    return value->code == AMQP10_BINARY || value->code == AMQP10_NULL;
-}
-
-/* Sections may come in any order, as not every client keeps to that of the standard. */
-static bool take_section(struct sections *sections, struct body *body, struct scanner *in)
-{
-    struct bytes encoded = in->rest;
-    unsigned kind = scan_descriptor(in);
-    struct amqp10_value value;
-    amqp10_scan(in, &value);
-    if (in->failed)
-        return false;
-    encoded.size -= in->rest.size;
-    switch (kind) {
-    case SECTION_HEADER:
-        return take_inside(&sections->header, &value, AMQP10_LIST);
-    case SECTION_ANNOTATIONS:
-        return take_inside(&sections->annotations, &value, AMQP10_MAP);
-    case SECTION_PROPERTIES:
-        return take_inside(&sections->properties, &value, AMQP10_LIST);
-    case SECTION_APPLICATION:
-        return take_inside(&sections->application, &value, AMQP10_MAP);
-    case SECTION_DATA:
-    case SECTION_SEQUENCE:
-    case SECTION_VALUE:
-        return take_body(body, kind, encoded, &value);
-    default:
-        return kind == SECTION_DELIVERY_ANNOTATIONS || kind == SECTION_FOOTER;
-    }
-}
-
-static bool split_sections(struct sections *sections, struct body *body, struct bytes encoded)
-{
-    if (encoded.size == 0 || encoded.size > ENCODED_SIZE_MAX)
-        return false;
-    for (struct scanner in = scanner_of(encoded); in.rest.size;)
-        if (!take_section(sections, body, &in))
-            return false;
-    return sections->annotations.size + sections->application.size <= HEADERS_ENCODED_SIZE_MAX;
-}
 
 static struct bytes format_number(uint8_t *space, size_t capacity, uint64_t number)
 {
@@ -159,13 +54,14 @@ static void set_text(struct decoder *decoder, enum property property, const stru
 
 static bool read_annotation(struct decoder *decoder, struct bytes key, const struct amqp10_value *value)
 {
-    if (bytes_equal(key, ANNOTATION_ROUTING_KEY) && amqp10_is_short_text(value))
+    bool is_stored = !decoder->is_published;
+    if (is_stored && bytes_equal(key, ANNOTATION_ROUTING_KEY) && amqp10_is_short_text(value))
         decoder->parts.routing_key = value->bytes;
-    else if (bytes_equal(key, ANNOTATION_EXCHANGE) && amqp10_is_short_text(value))
+    else if (is_stored && bytes_equal(key, ANNOTATION_EXCHANGE) && amqp10_is_short_text(value))
         decoder->parts.exchange = value->bytes;
     else if (bytes_equal(key, ANNOTATION_TYPE))
         set_text(decoder, PROPERTY_TYPE, value);
-    else if (bytes_equal(key, ANNOTATION_REMAINDER) && value->code == AMQP10_BINARY)
+    else if (is_stored && bytes_equal(key, ANNOTATION_REMAINDER) && value->code == AMQP10_BINARY)
         decoder->remainder = value->bytes;
     else if (bytes_equal(key, ANNOTATION_CC))
         return amqp10_add_header(&decoder->headers, HEADER_CC, value);
@@ -224,7 +120,7 @@ static bool read_properties(struct decoder *decoder, struct bytes list)
         return true;
     struct scratch *scratch = &decoder->scratch;
     struct scanner in = scanner_of(list);
-    struct amqp10_value fields[BARE_FIELD_COUNT];
+    struct amqp10_value fields[BARE_GROUP_ID + 1];
     for (size_t i = 0; i < LENGTH(fields); i++) {
         fields[i].code = AMQP10_NULL;
         if (in.rest.size)
@@ -294,10 +190,22 @@ static void apply_remainder(struct decoder *decoder)
         buffer_free(&planned);
 }
 
-static bool read_sections(struct decoder *decoder, const struct sections *sections, struct bytes separate_remainder)
+static bool read_whole_remainder(struct decoder *decoder, struct bytes remainder)
+{
+    if (!properties_decode(&decoder->properties, remainder))
+        return false;
+    decoder->headers.size = 0;
+    buffer_add(&decoder->headers, properties_get(&decoder->properties, PROPERTY_HEADERS));
+    return table_check(buffer_bytes(&decoder->headers)) == TABLE_VALID;
+}
+
+static bool read_sections(struct decoder *decoder, const struct amqp10_sections *sections,
+                          struct bytes separate_remainder)
 {
     if (!read_header(decoder, sections->header) || !read_map(decoder, sections->annotations, SECTION_ANNOTATIONS))
         return false;
+    if (separate_remainder.size && (separate_remainder.data[0] & REMAINDER_WHOLE))
+        return read_whole_remainder(decoder, bytes_skip(separate_remainder, 1));
     decoder->annotated_size = decoder->headers.size;
     if (!read_map(decoder, sections->application, SECTION_APPLICATION) ||
         !read_properties(decoder, sections->properties))
@@ -327,44 +235,73 @@ static void add_headers(struct decoder *decoder, struct bytes headers)
     replace_headers(decoder, merged);
 }
 
-static struct message *compose(struct decoder *decoder, const struct body *body)
+static void put_data_sections(uint8_t *outline, uint8_t *body, struct bytes encoded)
 {
-    if (body->kind != SECTION_DATA) {
-        decoder->parts.body = body->encoded;
-        properties_set(&decoder->properties, PROPERTY_TYPE, BYTES("amqp-1.0"));
-        return message_compose(&decoder->parts, &decoder->properties);
+    for (struct scanner in = scanner_of(encoded); in.rest.size;) {
+        struct bytes head = in.rest;
+        size_t size = amqp10_scan_data_size(&in);
+        if (outline)
+            outline = put_bytes(outline, (struct bytes){head.data, head.size - in.rest.size});
+        body = put_bytes(body, scan_bytes(&in, size));
     }
-    decoder->parts.body = body->data;
+}
+
+static struct message *compose(struct decoder *decoder, const struct amqp10_sections *sections, bool keeps_envelope)
+{
+    bool is_data = sections->body_kind == SECTION_DATA;
+    decoder->parts.body = is_data ? sections->data : sections->body;
+    if (!is_data)
+        properties_set(&decoder->properties, PROPERTY_TYPE, ENCODED_BODY_TYPE);
+    bool is_joined = !decoder->parts.body.data;
+    struct amqp10_envelope envelope = {
+        .annotations = sections->annotations,
+        .properties = sections->whole_properties,
+        .application = sections->whole_application,
+        .outline = {is_joined ? NULL : sections->body.data, sections->body.size - decoder->parts.body.size},
+        .footer = sections->footer,
+    };
+    decoder->parts.envelope.size = keeps_envelope ? amqp10_envelope_size(&envelope) : 0;
     struct message *message = message_compose(&decoder->parts, &decoder->properties);
-    if (!body->data.data) {
-        uint8_t *at = message_body_space(message);
-        for (struct scanner in = scanner_of(body->encoded); in.rest.size;) {
-            struct amqp10_value data;
-            amqp10_scan(&in, &data);
-            at = put_bytes(at, data.bytes);
-        }
-    }
+    uint8_t *body = message_body_space(message);
+    if (keeps_envelope)
+        amqp10_envelope_put(body - message->envelope_size, &envelope);
+    if (is_joined)
+        put_data_sections(keeps_envelope ? body - envelope.footer.size - envelope.outline.size : NULL, body,
+                          sections->body);
     return message;
 }
 
-static struct message *decode(struct bytes encoded, struct bytes remainder, struct bytes default_key,
-                              struct bytes headers, struct body *body)
+/* The decoder is not zeroed as a whole, because most of it is space that few messages use. */
+static void start(struct decoder *decoder, struct bytes exchange, struct bytes routing_key, bool is_published)
 {
-    struct sections sections = {0};
-    *body = (struct body){.kind = SECTION_DATA};
-    if (!split_sections(&sections, body, encoded))
-        return NULL;
-    /* The decoder is not zeroed as a whole, because most of it is space that few messages use. */
-    struct decoder decoder;
-    decoder.parts = (struct message_parts){.routing_key = default_key};
-    decoder.properties.flags = 0;
-    decoder.headers = (struct buffer){0};
-    decoder.remainder = (struct bytes){0};
+    decoder->parts = (struct message_parts){.exchange = exchange, .routing_key = routing_key};
+    decoder->properties.flags = 0;
+    decoder->headers = (struct buffer){0};
+    decoder->remainder = (struct bytes){0};
+    decoder->is_published = is_published;
+}
 
+struct message *amqp10_decode_published(const struct amqp10_sections *sections, struct bytes exchange,
+                                        struct bytes routing_key)
+{
+    struct decoder decoder;
+    start(&decoder, exchange, routing_key, true);
+    struct message *message = read_sections(&decoder, sections, BYTES("")) ? compose(&decoder, sections, true) : NULL;
+    buffer_free(&decoder.headers);
+    return message;
+}
+
+/* A message with a remainder came over AMQP 0-9-1, and its properties say more than its sections. */
+static struct message *decode(const struct amqp10_sections *sections, struct bytes remainder, struct bytes default_key,
+                              struct bytes headers, bool keeps_envelope)
+{
+    struct decoder decoder;
     struct message *message = NULL;
-    if (read_sections(&decoder, &sections, remainder)) {
+    start(&decoder, BYTES(""), default_key, false);
+    if (read_sections(&decoder, sections, remainder)) {
         add_headers(&decoder, headers);
-        message = compose(&decoder, body);
+        bool has_remainder = decoder.remainder.size || (remainder.size && !(remainder.data[0] & REMAINDER_WHOLE));
+        message = compose(&decoder, sections, keeps_envelope && !has_remainder);
     }
     buffer_free(&decoder.headers);
     return message;
@@ -372,40 +309,45 @@ static struct message *decode(struct bytes encoded, struct bytes remainder, stru
 
 struct message *amqp10_decode(struct bytes encoded, struct bytes default_key, struct bytes headers)
 {
-    struct body body;
-    return decode(encoded, BYTES(""), default_key, headers, &body);
+    struct amqp10_sections sections;
+    return amqp10_find_sections(&sections, encoded) ? decode(&sections, BYTES(""), default_key, headers, false) : NULL;
 }
 
 /* ---- Reusing the last conversion ---- */
 
 /* Only a message that ends with its single data section is memoized. */
-static void memo_store(struct amqp10_memo *memo, struct bytes encoded, struct bytes remainder, const struct body *body,
-                       const struct message *message, struct bytes added)
+static void memo_store(struct amqp10_memo *memo, struct bytes encoded, struct bytes remainder,
+                       const struct amqp10_sections *sections, const struct message *message, struct bytes added)
 {
-    struct bytes envelope = {encoded.data, encoded.size - body->encoded.size};
-    memo->envelope.size = memo->remainder.size = memo->converted.size = 0;
-    if (body->kind != SECTION_DATA || !body->data.data || body->encoded.data != envelope.data + envelope.size ||
-        envelope.size + remainder.size > MEMO_SIZE_MAX)
+    struct bytes head = {encoded.data, encoded.size - sections->body.size};
+    memo->head.size = memo->remainder.size = memo->converted.size = 0;
+    if (sections->body_kind != SECTION_DATA || !sections->data.data || sections->body.data != head.data + head.size ||
+        head.size + remainder.size > MEMO_SIZE_MAX)
         return;
     const uint8_t *start = (const uint8_t *)message;
     struct bytes headers = message_headers(message);
-    buffer_add(&memo->envelope, envelope);
+    buffer_add(&memo->head, head);
     buffer_add(&memo->remainder, remainder);
     buffer_add(&memo->converted, (struct bytes){start, (size_t)(message_body(message).data - start)});
     memo->headers_at = added.size ? (size_t)(headers.data + headers.size - added.size - start) : 0;
     memo->headers_size = added.size;
+    memo->outline_size = message->envelope_size ? sections->body.size - sections->data.size : 0;
 }
 
 static struct message *memo_lookup(const struct amqp10_memo *memo, struct bytes encoded, struct bytes remainder,
                                    struct bytes headers)
 {
     struct bytes body;
-    if (memo->converted.size == 0 || headers.size != memo->headers_size || encoded.size > ENCODED_SIZE_MAX ||
+    if (memo->converted.size == 0 || headers.size != memo->headers_size || encoded.size > AMQP10_ENCODED_SIZE_MAX ||
         !bytes_equal(remainder, buffer_bytes(&memo->remainder)) ||
-        !amqp10_has_envelope(encoded, buffer_bytes(&memo->envelope), &body))
+        !amqp10_has_head(encoded, buffer_bytes(&memo->head), &body))
         return NULL;
+    if (memo->outline_size && memo->outline_size != encoded.size - memo->head.size - body.size)
+        return NULL;
+    /* An envelope ends with the outline, which has the body's size, and which the encoded message has there too. */
     struct message *message = xmalloc(memo->converted.size + body.size);
-    put_bytes(put_bytes((uint8_t *)message, buffer_bytes(&memo->converted)), body);
+    uint8_t *outline = put_bytes((uint8_t *)message, buffer_bytes(&memo->converted)) - memo->outline_size;
+    put_bytes(outline, (struct bytes){body.data - memo->outline_size, memo->outline_size + body.size});
     put_bytes((uint8_t *)message + memo->headers_at, headers);
     message->body_size = (uint32_t)body.size;
     return message;
@@ -414,16 +356,17 @@ static struct message *memo_lookup(const struct amqp10_memo *memo, struct bytes 
 struct message *amqp10_decode_next(struct amqp10_memo *memo, struct bytes encoded, struct bytes remainder,
                                    struct bytes default_key, struct bytes headers)
 {
-    struct body body;
+    struct amqp10_sections sections;
     struct message *message = memo_lookup(memo, encoded, remainder, headers);
-    if (!message && (message = decode(encoded, remainder, default_key, headers, &body)))
-        memo_store(memo, encoded, remainder, &body, message, headers);
+    if (!message && amqp10_find_sections(&sections, encoded) &&
+        (message = decode(&sections, remainder, default_key, headers, memo->keeps_envelopes)))
+        memo_store(memo, encoded, remainder, &sections, message, headers);
     return message;
 }
 
 void amqp10_memo_free(struct amqp10_memo *memo)
 {
-    buffer_free(&memo->envelope);
+    buffer_free(&memo->head);
     buffer_free(&memo->remainder);
     buffer_free(&memo->converted);
 }

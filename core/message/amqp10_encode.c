@@ -3,19 +3,15 @@
 #include "core/base/percent.h"
 #include "core/message/amqp10_field.h"
 #include "core/message/amqp10_mapping.h"
+#include "core/message/envelope.h"
 
 struct encoder {
     struct buffer *out;
     struct buffer *remainder; /* NULL for the inline form. */
     enum amqp10_style style;
-    struct properties properties;
+    const struct properties *properties;
     unsigned preserved; /* The flags of the properties that the sections written so far give back exactly. */
     unsigned steps;     /* The steps that any header takes. */
-};
-
-/* A section that is a list or a map, while it is written. */
-struct amqp10_section_span {
-    size_t begin, start, count;
 };
 
 /* Writes a property as one value, unless AMQP 1.0 cannot represent it. */
@@ -105,7 +101,9 @@ static const struct list_field header_fields[HEADER_FIELD_COUNT] = {
     [HEADER_TTL] = {PROPERTY_EXPIRATION, write_ttl},
 };
 
-static const struct list_field bare_fields[BARE_FIELD_COUNT] = {
+enum { CONVERTED_FIELD_COUNT = BARE_GROUP_ID + 1 };
+
+static const struct list_field bare_fields[CONVERTED_FIELD_COUNT] = {
     [BARE_MESSAGE_ID] = {PROPERTY_MESSAGE_ID, write_id},
     [BARE_USER_ID] = {PROPERTY_USER_ID, write_binary},
     [BARE_REPLY_TO] = {PROPERTY_REPLY_TO, write_reply_to},
@@ -115,19 +113,6 @@ static const struct list_field bare_fields[BARE_FIELD_COUNT] = {
     [BARE_CREATION_TIME] = {PROPERTY_TIMESTAMP, write_timestamp},
     [BARE_GROUP_ID] = {PROPERTY_APP_ID, write_string},
 };
-
-static void add_descriptor(struct buffer *out, enum amqp10_section kind)
-{
-    put_u8(put_u8(put_u8(buffer_extend(out, DESCRIPTOR_SIZE), AMQP10_DESCRIBED), AMQP10_ULONG_SMALL), (uint8_t)kind);
-}
-
-static struct amqp10_section_span begin_section(struct buffer *out, enum amqp10_section kind, enum amqp10_code code)
-{
-    struct amqp10_section_span section = {.begin = out->size};
-    add_descriptor(out, kind);
-    section.start = amqp10_begin(out, code);
-    return section;
-}
 
 static void end_section(struct buffer *out, const struct amqp10_section_span *section)
 {
@@ -143,11 +128,11 @@ static void add_fields(struct encoder *encoder, struct amqp10_section_span *sect
 {
     struct buffer *out = encoder->out;
     for (size_t i = 0; i < count; i++) {
-        if (!fields[i].write || !properties_have(&encoder->properties, fields[i].property))
+        if (!fields[i].write || !properties_have(encoder->properties, fields[i].property))
             continue;
         for (; section->count < i; section->count++)
             buffer_add_u8(out, AMQP10_NULL);
-        enum amqp10_fit fit = fields[i].write(out, encoder->properties.values[fields[i].property], encoder->style);
+        enum amqp10_fit fit = fields[i].write(out, encoder->properties->values[fields[i].property], encoder->style);
         if (fit != AMQP10_UNREPRESENTABLE)
             section->count++;
         if (fit == AMQP10_EXACT)
@@ -157,27 +142,33 @@ static void add_fields(struct encoder *encoder, struct amqp10_section_span *sect
 
 static void add_list(struct encoder *encoder, enum amqp10_section kind, const struct list_field *fields, size_t count)
 {
-    struct amqp10_section_span section = begin_section(encoder->out, kind, AMQP10_LIST);
+    struct amqp10_section_span section = amqp10_begin_section(encoder->out, kind, AMQP10_LIST);
     add_fields(encoder, &section, fields, count);
     end_section(encoder->out, &section);
 }
 
-/* The full header always gives the durability, first-acquirer = true, and a delivery count of zero. */
-static void add_full_header(struct encoder *encoder)
+/* The full header always gives the durability, first-acquirer and the delivery count. */
+static void add_full_header(struct encoder *encoder, struct amqp10_attempt attempt)
 {
     struct buffer *out = encoder->out;
-    struct amqp10_section_span section = begin_section(out, SECTION_HEADER, AMQP10_LIST);
-    if (!properties_have(&encoder->properties, PROPERTY_DELIVERY_MODE)) {
+    struct amqp10_section_span section = amqp10_begin_section(out, SECTION_HEADER, AMQP10_LIST);
+    if (!properties_have(encoder->properties, PROPERTY_DELIVERY_MODE)) {
         buffer_add_u8(out, AMQP10_FALSE);
         section.count++;
     }
     add_fields(encoder, &section, header_fields, HEADER_FIELD_COUNT);
-    uint8_t *at = buffer_reserve(out, HEADER_FIELD_COUNT + 2);
+    uint8_t *at = buffer_reserve(out, HEADER_FIELD_COUNT + 1);
     for (; section.count < HEADER_FIELD_COUNT; section.count++)
         at = put_u8(at, AMQP10_NULL);
-    buffer_commit(out, put_u8(put_u8(at, AMQP10_TRUE), AMQP10_UINT_ZERO));
+    buffer_commit(out, put_u8(at, attempt.is_repeated ? AMQP10_FALSE : AMQP10_TRUE));
+    amqp10_add_uint(out, attempt.failure_count);
     section.count += 2;
     end_section(out, &section);
+}
+
+void amqp10_add_full_header(struct buffer *out, const struct properties *properties, struct amqp10_attempt attempt)
+{
+    add_full_header(&(struct encoder){out, .style = AMQP10_COMPACT, .properties = properties}, attempt);
 }
 
 static bool is_cc(struct bytes key, struct field field)
@@ -200,10 +191,15 @@ static unsigned step_of_header(struct bytes key, struct field field)
     return STEP_APPLICATION | literal;
 }
 
+bool amqp10_header_is_annotation(struct bytes key, struct field field)
+{
+    return step_of_header(key, field) & STEP_ANNOTATION;
+}
+
 /* Without a plan, the headers come back as those of the annotations and then the others, or as absent if empty. */
 static void classify_headers(struct encoder *encoder)
 {
-    struct scanner in = scanner_of(properties_get(&encoder->properties, PROPERTY_HEADERS));
+    struct scanner in = scanner_of(properties_get(encoder->properties, PROPERTY_HEADERS));
     bool in_order = true;
     struct bytes key;
     for (struct field field; table_next(&in, &key, &field);) {
@@ -220,7 +216,7 @@ static void add_headers(struct encoder *encoder, struct amqp10_section_span *sec
 {
     if (!(encoder->steps & step))
         return;
-    struct scanner in = scanner_of(properties_get(&encoder->properties, PROPERTY_HEADERS));
+    struct scanner in = scanner_of(properties_get(encoder->properties, PROPERTY_HEADERS));
     struct bytes key;
     for (struct field field; table_next(&in, &key, &field);) {
         if (!(step_of_header(key, field) & step))
@@ -246,7 +242,7 @@ static void add_plan(struct buffer *plan, struct bytes headers)
 
 static void add_lost_properties(const struct encoder *encoder, struct buffer *out)
 {
-    struct properties lost = encoder->properties;
+    struct properties lost = *encoder->properties;
     lost.flags &= (uint16_t)~encoder->preserved;
     struct buffer plan = {0};
     if (properties_have(&lost, PROPERTY_HEADERS)) {
@@ -269,46 +265,38 @@ static void add_inline_remainder(struct encoder *encoder, struct amqp10_section_
 
 static void add_separate_remainder(const struct encoder *encoder)
 {
-    bool has_mode = properties_have(&encoder->properties, PROPERTY_DELIVERY_MODE);
-    bool has_lost = encoder->preserved != encoder->properties.flags;
+    bool has_mode = properties_have(encoder->properties, PROPERTY_DELIVERY_MODE);
+    bool has_lost = encoder->preserved != encoder->properties->flags;
     if (has_lost || !has_mode)
         buffer_add_u8(encoder->remainder, has_mode ? 0 : REMAINDER_NO_DELIVERY_MODE);
     if (has_lost)
         add_lost_properties(encoder, encoder->remainder);
 }
 
-static inline void annotate(struct buffer *out, struct amqp10_section_span *annotations, struct bytes key,
-                            struct bytes text)
-{
-    amqp10_add_sized(out, AMQP10_SYMBOL, key);
-    amqp10_add_text(out, text);
-    annotations->count += 2;
-}
-
 static inline void annotate_route(struct encoder *encoder, struct amqp10_section_span *section,
                                   const struct message *message)
 {
     if (message->exchange_size || encoder->remainder)
-        annotate(encoder->out, section, ANNOTATION_EXCHANGE, message_exchange(message));
-    annotate(encoder->out, section, ANNOTATION_ROUTING_KEY, message_routing_key(message));
+        amqp10_annotate(encoder->out, section, ANNOTATION_EXCHANGE, message_exchange(message));
+    amqp10_annotate(encoder->out, section, ANNOTATION_ROUTING_KEY, message_routing_key(message));
 }
 
 /* Writes the remainder too, and so must run after everything else that can preserve a property. */
 static void add_annotations(struct encoder *encoder, const struct message *message)
 {
     struct buffer *out = encoder->out;
-    struct amqp10_section_span section = begin_section(out, SECTION_ANNOTATIONS, AMQP10_MAP);
+    struct amqp10_section_span section = amqp10_begin_section(out, SECTION_ANNOTATIONS, AMQP10_MAP);
     if (!encoder->remainder)
         annotate_route(encoder, &section, message);
-    if (properties_have(&encoder->properties, PROPERTY_TYPE)) {
-        annotate(out, &section, ANNOTATION_TYPE, encoder->properties.values[PROPERTY_TYPE]);
+    if (properties_have(encoder->properties, PROPERTY_TYPE)) {
+        amqp10_annotate(out, &section, ANNOTATION_TYPE, encoder->properties->values[PROPERTY_TYPE]);
         encoder->preserved |= PROPERTY_FLAG(PROPERTY_TYPE);
     }
     add_headers(encoder, &section, STEP_ANNOTATION);
     if (encoder->remainder) {
         annotate_route(encoder, &section, message);
         add_separate_remainder(encoder);
-    } else if (encoder->preserved != encoder->properties.flags) {
+    } else if (encoder->preserved != encoder->properties->flags) {
         add_inline_remainder(encoder, &section);
     }
     end_section(out, &section);
@@ -318,40 +306,67 @@ static void add_annotations(struct encoder *encoder, const struct message *messa
  * trial, and removed again. Returns whether it is needed. */
 static bool probe_bare_fields(struct encoder *encoder)
 {
-    if (encoder->preserved == encoder->properties.flags)
+    if (encoder->preserved == encoder->properties->flags)
         return false;
     size_t size = encoder->out->size;
-    add_list(encoder, SECTION_PROPERTIES, bare_fields, BARE_FIELD_COUNT);
+    add_list(encoder, SECTION_PROPERTIES, bare_fields, CONVERTED_FIELD_COUNT);
     bool needed = encoder->out->size > size;
     encoder->out->size = size;
     return needed;
 }
 
+static void add_application_properties(struct encoder *encoder)
+{
+    if (!(encoder->steps & STEP_APPLICATION))
+        return;
+    struct amqp10_section_span section = amqp10_begin_section(encoder->out, SECTION_APPLICATION, AMQP10_MAP);
+    add_headers(encoder, &section, STEP_APPLICATION);
+    end_section(encoder->out, &section);
+}
+
+void amqp10_add_converted_sections(struct buffer *out, const struct properties *properties)
+{
+    struct encoder encoder = {out, .style = AMQP10_COMPACT, .properties = properties};
+    classify_headers(&encoder);
+    add_list(&encoder, SECTION_PROPERTIES, bare_fields, CONVERTED_FIELD_COUNT);
+    add_application_properties(&encoder);
+}
+
+/* The sections give back all the properties, except for the x-death header of a dead letter. */
+static void add_as_published(struct buffer *out, struct buffer *remainder, const struct message *message)
+{
+    struct amqp10_body_place place = amqp10_encode_delivery(out, message, (struct amqp10_attempt){0});
+    size_t after = out->size - place.position;
+    buffer_extend(out, place.body.size);
+    memmove(out->data + place.position + place.body.size, out->data + place.position, after);
+    put_bytes(out->data + place.position, place.body);
+    if (remainder && (message->flags & MESSAGE_DEAD_LETTERED)) {
+        buffer_add_u8(remainder, REMAINDER_WHOLE);
+        buffer_add(remainder, message_properties(message));
+    }
+}
+
 void amqp10_encode_split(struct buffer *out, struct buffer *remainder, const struct message *message)
 {
-    /* The encoder is not zeroed as a whole, because the values of absent properties are many and never read. */
-    struct encoder encoder;
-    encoder.out = out;
-    encoder.remainder = remainder;
-    encoder.style = remainder ? AMQP10_COMPACT : AMQP10_FIXED_WIDTH;
-    encoder.preserved = encoder.steps = 0;
-    message_decode_properties(message, &encoder.properties);
-
+    if (message_format(message) == FORMAT_AMQP_10) {
+        add_as_published(out, remainder, message);
+        return;
+    }
+    struct properties properties;
+    message_decode_properties(message, &properties);
+    struct encoder encoder = {out, remainder, remainder ? AMQP10_COMPACT : AMQP10_FIXED_WIDTH,
+                              .properties = &properties};
     if (remainder)
-        add_full_header(&encoder);
+        add_full_header(&encoder, (struct amqp10_attempt){0});
     else
         add_list(&encoder, SECTION_HEADER, header_fields, HEADER_FIELD_COUNT);
     classify_headers(&encoder);
     bool has_bare_fields = probe_bare_fields(&encoder);
     add_annotations(&encoder, message);
     if (has_bare_fields)
-        add_list(&encoder, SECTION_PROPERTIES, bare_fields, BARE_FIELD_COUNT);
-    if (encoder.steps & STEP_APPLICATION) {
-        struct amqp10_section_span section = begin_section(out, SECTION_APPLICATION, AMQP10_MAP);
-        add_headers(&encoder, &section, STEP_APPLICATION);
-        end_section(out, &section);
-    }
-    add_descriptor(out, SECTION_DATA);
+        add_list(&encoder, SECTION_PROPERTIES, bare_fields, CONVERTED_FIELD_COUNT);
+    add_application_properties(&encoder);
+    amqp10_add_descriptor(out, SECTION_DATA);
     amqp10_add_sized(out, AMQP10_BINARY, message_body(message));
 }
 

@@ -1,4 +1,4 @@
-/* amqp10_field.h: converts between AMQP 0-9-1 field values and AMQP 1.0 values. Private to this folder. */
+/* amqp10_field.h: converts between AMQP 0-9-1 field values and AMQP 1.0 values. */
 #pragma once
 
 #include "core/message/amqp10_types.h"

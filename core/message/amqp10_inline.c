@@ -30,10 +30,10 @@ bool amqp10_may_be_inline(struct bytes encoded)
 static void memo_store(struct amqp10_memo *memo, struct bytes encoded, struct bytes converted, size_t body_size)
 {
     size_t data_size = body_size + DESCRIPTOR_SIZE + (body_size <= UINT8_MAX ? 2 : 5);
-    memo->envelope.size = memo->converted.size = 0;
+    memo->head.size = memo->converted.size = 0;
     if (encoded.size - data_size > MEMO_SIZE_MAX)
         return;
-    buffer_add(&memo->envelope, (struct bytes){encoded.data, encoded.size - data_size});
+    buffer_add(&memo->head, (struct bytes){encoded.data, encoded.size - data_size});
     buffer_add(&memo->converted, (struct bytes){converted.data, converted.size - data_size});
 }
 
@@ -59,9 +59,9 @@ static bool convert(struct amqp10_memo *memo, struct buffer *out, struct bytes e
 void amqp10_convert_inline(struct amqp10_memo *memo, struct buffer *out, struct bytes encoded)
 {
     struct bytes body;
-    if (memo->converted.size && amqp10_has_envelope(encoded, buffer_bytes(&memo->envelope), &body)) {
+    if (memo->converted.size && amqp10_has_head(encoded, buffer_bytes(&memo->head), &body)) {
         buffer_add(out, buffer_bytes(&memo->converted));
-        buffer_add(out, bytes_skip(encoded, memo->envelope.size));
+        buffer_add(out, bytes_skip(encoded, memo->head.size));
     } else if (!convert(memo, out, encoded)) {
         buffer_add(out, encoded);
     }

@@ -20,39 +20,12 @@
  * Stored messages are recognised by encoding them again, so not a byte of that form may change. */
 #pragma once
 
-#include "core/message/amqp10_types.h"
-
-enum amqp10_section {
-    SECTION_HEADER = 0x70,
-    SECTION_DELIVERY_ANNOTATIONS,
-    SECTION_ANNOTATIONS,
-    SECTION_PROPERTIES,
-    SECTION_APPLICATION,
-    SECTION_DATA,
-    SECTION_SEQUENCE,
-    SECTION_VALUE,
-    SECTION_FOOTER,
-};
-
-/* The fields of the header section, and of the properties section, as far as they are used. */
-enum { HEADER_DURABLE, HEADER_PRIORITY, HEADER_TTL, HEADER_FIELD_COUNT };
-enum {
-    BARE_MESSAGE_ID,
-    BARE_USER_ID,
-    BARE_TO,
-    BARE_SUBJECT,
-    BARE_REPLY_TO,
-    BARE_CORRELATION_ID,
-    BARE_CONTENT_TYPE,
-    BARE_CONTENT_ENCODING,
-    BARE_EXPIRY_TIME,
-    BARE_CREATION_TIME,
-    BARE_GROUP_ID,
-    BARE_FIELD_COUNT,
-};
+#include "core/message/amqp10.h"
+#include "core/message/table.h"
 
 enum amqp10_remainder {
     REMAINDER_NO_DELIVERY_MODE = 1 << 0, /* The message had none, although its header section gives one. */
+    REMAINDER_WHOLE = 1 << 1, /* It came over AMQP 1.0, and these are all its properties, with a plain table. */
 };
 
 enum amqp10_step {
@@ -64,9 +37,9 @@ enum amqp10_step {
 #define ANNOTATION_EXCHANGE BYTES("x-exchange")
 #define ANNOTATION_ROUTING_KEY BYTES("x-routing-key")
 #define ANNOTATION_TYPE BYTES("x-basic-type")
-#define ANNOTATION_CC BYTES("x-cc")
 /* AMQP 1.0 lets a reader ignore an annotation that begins "x-opt-". */
 #define ANNOTATION_REMAINDER BYTES("x-opt-leveret")
+#define ENCODED_BODY_TYPE BYTES("amqp-1.0")
 #define HEADER_CC BYTES("CC")
 #define REPLY_TO_PREFIX BYTES("/queues/")
 
@@ -78,7 +51,43 @@ static inline bool amqp10_annotation_is_header(struct bytes key)
            !bytes_equal(key, ANNOTATION_CC) && !bytes_equal(key, ANNOTATION_REMAINDER);
 }
 
-enum { DESCRIPTOR_SIZE = 3, MEMO_SIZE_MAX = 1024 };
+enum { MEMO_SIZE_MAX = 1024 };
+
+/* A section that is a list or a map, while it is written. */
+struct amqp10_section_span {
+    size_t begin, start, count;
+};
+
+static inline struct amqp10_section_span amqp10_begin_section(struct buffer *out, enum amqp10_section kind,
+                                                              enum amqp10_code code)
+{
+    struct amqp10_section_span section = {.begin = out->size};
+    amqp10_add_descriptor(out, (uint8_t)kind);
+    section.start = amqp10_begin(out, code);
+    return section;
+}
+
+static ALWAYS_INLINE void amqp10_annotate(struct buffer *out, struct amqp10_section_span *annotations, struct bytes key,
+                                          struct bytes text)
+{
+    amqp10_add_sized(out, AMQP10_SYMBOL, key);
+    amqp10_add_text(out, text);
+    annotations->count += 2;
+}
+
+/* In amqp10_encode.c. The second adds the sections of the bare message that come before the body. */
+void amqp10_add_full_header(struct buffer *out, const struct properties *properties, struct amqp10_attempt attempt);
+void amqp10_add_converted_sections(struct buffer *out, const struct properties *properties);
+bool amqp10_header_is_annotation(struct bytes key, struct field field);
+
+/* Takes what comes before the content of a data section, and returns the size of that content. */
+static inline size_t amqp10_scan_data_size(struct scanner *in)
+{
+    uint8_t code = amqp10_scan_code(in);
+    if (code == AMQP10_NULL)
+        return 0;
+    return code & AMQP10_WIDE ? scan_u32(in) : scan_u8(in);
+}
 
 /* Takes a descriptor in its usual, short form. Returns whether it is that of `kind`. */
 static inline bool amqp10_scan_descriptor(struct scanner *in, enum amqp10_section kind)
@@ -86,12 +95,12 @@ static inline bool amqp10_scan_descriptor(struct scanner *in, enum amqp10_sectio
     return scan_u16(in) == (AMQP10_DESCRIBED << 8 | AMQP10_ULONG_SMALL) && scan_u8(in) == kind;
 }
 
-/* Whether `encoded` is `envelope` and then one section of data, whose content `body` gets. */
-static inline bool amqp10_has_envelope(struct bytes encoded, struct bytes envelope, struct bytes *body)
+/* Whether `encoded` is `head` and then one section of data, whose content `body` gets. */
+static inline bool amqp10_has_head(struct bytes encoded, struct bytes head, struct bytes *body)
 {
-    if (!bytes_start_with(encoded, envelope))
+    if (!bytes_start_with(encoded, head))
         return false;
-    struct scanner in = scanner_of(bytes_skip(encoded, envelope.size));
+    struct scanner in = scanner_of(bytes_skip(encoded, head.size));
     bool is_data = amqp10_scan_descriptor(&in, SECTION_DATA);
     uint8_t code = scan_u8(&in);
     *body = code & AMQP10_WIDE ? scan_long(&in) : scan_short(&in);

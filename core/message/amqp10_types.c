@@ -123,6 +123,27 @@ void amqp10_end(struct buffer *out, size_t start, size_t count)
     put_u32(put_u32(head, (uint32_t)size + 4), (uint32_t)count);
 }
 
+size_t amqp10_begin_array(struct buffer *out, enum amqp10_code code)
+{
+    buffer_add_u8(out, AMQP10_ARRAY | AMQP10_WIDE);
+    size_t start = amqp10_begin_wide(out);
+    buffer_add_u8(out, (uint8_t)(code | AMQP10_WIDE));
+    return start;
+}
+
+size_t amqp10_begin_wide(struct buffer *out)
+{
+    size_t start = buffer_begin_long(out);
+    buffer_add_u32(out, 0);
+    return start;
+}
+
+void amqp10_end_wide(struct buffer *out, size_t start, size_t count)
+{
+    put_u32(out->data + start, (uint32_t)count);
+    buffer_end_long(out, start);
+}
+
 struct bytes amqp10_format_urn(uint8_t urn[AMQP10_URN_SIZE], const uint8_t uuid[AMQP10_UUID_SIZE])
 {
     for (size_t i = 0, digit = 0; i < AMQP10_URN_SIZE; i++) {

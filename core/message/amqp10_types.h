@@ -1,4 +1,4 @@
-/* amqp10_types.h: the type system of AMQP 1.0, in wire form. Private to this folder.
+/* amqp10_types.h: the type system of AMQP 1.0, in wire form.
  *
  * A value is a code and what the code's high half calls for: 0, 1, 2, 4, 8 or 16 bytes, or a size and that many bytes.
  * Lists, maps and arrays begin those bytes with a count. Code zero puts a descriptor, itself a value, before a value.
@@ -48,8 +48,8 @@ enum { AMQP10_UUID_SIZE = 16, AMQP10_URN_SIZE = 45 };
 /* A value that was read. The alternative encodings of a type all get its plain code, such as AMQP10_UINT. */
 struct amqp10_value {
     uint8_t code;
-    uint32_t count;     /* Only for an array. Like RabbitMQ, we read lists and maps to their end. */
-    uint64_t number;    /* The bits of what is up to eight bytes wide, sign-extended from a small form. */
+    uint32_t count;  /* Of a list, a map or an array. In a message we read the first two to their end, like RabbitMQ. */
+    uint64_t number; /* The bits of what is up to eight bytes wide, sign-extended from a small form. */
     struct bytes bytes; /* Without size and count. */
 };
 
@@ -74,15 +74,41 @@ static inline bool amqp10_is_short_text(const struct amqp10_value *value)
 bool amqp10_fits_string(struct bytes text);
 bool amqp10_fits_symbol(struct bytes text);
 
-/* `code` is AMQP10_BINARY, AMQP10_STRING or AMQP10_SYMBOL. */
-static inline void amqp10_add_sized(struct buffer *out, enum amqp10_code code, struct bytes bytes)
+enum { AMQP10_SIZED_HEAD_MAX = 5 };
+
+static ALWAYS_INLINE uint8_t *amqp10_put_size(uint8_t *at, enum amqp10_code code, size_t size)
 {
-    uint8_t *at = buffer_reserve(out, 5 + bytes.size);
-    if (bytes.size <= UINT8_MAX)
-        at = put_u8(put_u8(at, (uint8_t)code), (uint8_t)bytes.size);
+    if (size <= UINT8_MAX)
+        return put_u8(put_u8(at, (uint8_t)code), (uint8_t)size);
+    return put_u32(put_u8(at, (uint8_t)(code | AMQP10_WIDE)), (uint32_t)size);
+}
+
+/* For these two, `code` is AMQP10_BINARY, AMQP10_STRING or AMQP10_SYMBOL. The second leaves the bytes to the caller. */
+static ALWAYS_INLINE void amqp10_add_sized(struct buffer *out, enum amqp10_code code, struct bytes bytes)
+{
+    uint8_t *at = buffer_reserve(out, AMQP10_SIZED_HEAD_MAX + bytes.size);
+    buffer_commit(out, put_bytes(amqp10_put_size(at, code, bytes.size), bytes));
+}
+
+static inline void amqp10_add_size(struct buffer *out, enum amqp10_code code, size_t size)
+{
+    buffer_commit(out, amqp10_put_size(buffer_reserve(out, AMQP10_SIZED_HEAD_MAX), code, size));
+}
+
+static inline void amqp10_add_uint(struct buffer *out, uint32_t number)
+{
+    uint8_t *at = buffer_reserve(out, 1 + sizeof number);
+    if (number > UINT8_MAX)
+        at = put_u32(put_u8(at, AMQP10_UINT), number);
     else
-        at = put_u32(put_u8(at, (uint8_t)(code | AMQP10_WIDE)), (uint32_t)bytes.size);
-    buffer_commit(out, put_bytes(at, bytes));
+        at = number ? put_u8(put_u8(at, AMQP10_UINT_SMALL), (uint8_t)number) : put_u8(at, AMQP10_UINT_ZERO);
+    buffer_commit(out, at);
+}
+
+/* `code` is AMQP10_ULONG, AMQP10_LONG or AMQP10_TIMESTAMP. */
+static inline void amqp10_add_u64(struct buffer *out, enum amqp10_code code, uint64_t number)
+{
+    put_u64(put_u8(buffer_extend(out, 1 + sizeof number), (uint8_t)code), number);
 }
 
 /* Appends a string if `text` is UTF-8, and a binary otherwise. */
@@ -90,6 +116,11 @@ void amqp10_add_text(struct buffer *out, struct bytes text);
 /* Opens an AMQP10_LIST or an AMQP10_MAP. Pass the result to amqp10_end() after `count` values; a map's keys count. */
 size_t amqp10_begin(struct buffer *out, enum amqp10_code code);
 void amqp10_end(struct buffer *out, size_t start, size_t count);
+/* Opens an array whose elements are written in their wide form, without a code. amqp10_begin_wide() opens such an
+ * element that is a list or a map. Pass the result of either to amqp10_end_wide(). */
+size_t amqp10_begin_array(struct buffer *out, enum amqp10_code code);
+size_t amqp10_begin_wide(struct buffer *out);
+void amqp10_end_wide(struct buffer *out, size_t start, size_t count);
 
 /* These convert between a UUID and its "urn:uuid:" form, which is written in lower case. */
 struct bytes amqp10_format_urn(uint8_t urn[AMQP10_URN_SIZE], const uint8_t uuid[AMQP10_UUID_SIZE]);

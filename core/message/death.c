@@ -1,5 +1,6 @@
 #include "core/message/death.h"
 
+#include "core/message/envelope.h"
 #include "core/message/table.h"
 
 #define HISTORY_KEY BYTES("x-death")
@@ -85,6 +86,35 @@ static void add_history(struct buffer *out, const struct message *message, const
     buffer_end_long(out, history);
 }
 
+/* AMQP 1.0 tells more of the times than x-death does. They are in the order that add_history() gives the entries. */
+static void add_death_times(struct buffer *out, const struct message *message, const struct death *death,
+                            struct bytes earlier)
+{
+    buffer_add_u64(out, death->time);
+    buffer_add_u64(out, death->time);
+    struct scanner in = scan_history(message), times = scanner_of(earlier);
+    for (struct field entry; times.rest.size >= DEATH_TIMES_SIZE && array_next(&in, &entry);) {
+        struct bytes pair = scan_bytes(&times, DEATH_TIMES_SIZE);
+        if (has_queue(entry, death->queue) && has_reason(entry, death->reason))
+            put_u64(out->data, load_u64(pair.data));
+        else
+            buffer_add(out, pair);
+    }
+}
+
+static struct bytes renew_envelope(struct buffer *out, const struct message *message, const struct death *death)
+{
+    if (message_format(message) != FORMAT_AMQP_10)
+        return message_envelope(message);
+    struct amqp10_envelope envelope = amqp10_envelope_of(message);
+    struct buffer times = {0};
+    add_death_times(&times, message, death, envelope.death_times);
+    envelope.death_times = buffer_bytes(&times);
+    amqp10_envelope_add(out, &envelope);
+    buffer_free(&times);
+    return buffer_bytes(out);
+}
+
 static void add_summaries(struct buffer *out, const struct message *message, const struct death *death)
 {
     struct bytes reason = bytes_of(death_reason_name(death->reason));
@@ -100,7 +130,7 @@ static void add_summaries(struct buffer *out, const struct message *message, con
 
 struct message *death_record(const struct message *message, const struct death *death)
 {
-    struct buffer added = {0}, headers = {0};
+    struct buffer added = {0}, headers = {0}, envelope = {0};
     add_history(&added, message, death);
     add_summaries(&added, message, death);
     table_add_merged(&headers, message_headers(message), buffer_bytes(&added));
@@ -111,6 +141,7 @@ struct message *death_record(const struct message *message, const struct death *
     properties_clear(&properties, PROPERTY_EXPIRATION);
     struct message_parts parts = message_parts(message);
     parts.exchange = death->exchange;
+    parts.envelope = renew_envelope(&envelope, message, death);
     if (death->routing_key.data) {
         parts.routing_key = death->routing_key;
         parts.bcc = BYTES("");
@@ -121,6 +152,7 @@ struct message *death_record(const struct message *message, const struct death *
         dead_letter->flags |= MESSAGE_IGNORES_CC;
     buffer_free(&added);
     buffer_free(&headers);
+    buffer_free(&envelope);
     return dead_letter;
 }
 

@@ -33,15 +33,18 @@ static ALWAYS_INLINE struct message *allocate(const struct message_parts *parts,
         .body_size = (uint32_t)parts->body.size,
         .properties_size = (uint32_t)properties_size,
         .bcc_size = (uint32_t)parts->bcc.size,
+        .envelope_size = (uint32_t)parts->envelope.size,
         .exchange_size = (uint8_t)parts->exchange.size,
         .routing_key_size = (uint8_t)parts->routing_key.size,
     };
     struct message *message = xmalloc(sizeof head + message_data_size(&head));
     *message = head;
     *properties_space = put_bytes(put_bytes(message->data, parts->exchange), parts->routing_key);
-    uint8_t *body = put_bytes(*properties_space + properties_size, parts->bcc);
+    uint8_t *envelope = put_bytes(*properties_space + properties_size, parts->bcc);
+    if (parts->envelope.data)
+        put_bytes(envelope, parts->envelope);
     if (parts->body.data)
-        put_bytes(body, parts->body);
+        put_bytes(envelope + parts->envelope.size, parts->body);
     return message;
 }
 
@@ -79,6 +82,7 @@ struct message_parts message_parts(const struct message *message)
         .properties = message_properties(message),
         .bcc = message_bcc(message),
         .body = message_body(message),
+        .envelope = message_envelope(message),
     };
 }
 

@@ -23,7 +23,7 @@ enum message_flag {
 
 struct message {
     uint32_t references;
-    uint32_t body_size, properties_size, bcc_size;
+    uint32_t body_size, properties_size, bcc_size, envelope_size;
     uint8_t exchange_size, routing_key_size;
     uint8_t priority; /* Zero without MESSAGE_HAS_PRIORITY, except in streams/publish_batch.h. */
     uint32_t flags;
@@ -36,6 +36,7 @@ struct message_parts {
     struct bytes properties;            /* In wire form, and valid. */
     struct bytes bcc;                   /* A field array of routing keys that consumers must not see. */
     struct bytes body;                  /* With NULL data, the creator writes it later at message_body_space(). */
+    struct bytes envelope; /* See envelope.h. With NULL data, the creator writes it just before the body. */
 };
 
 struct message *message_create(const struct message_parts *parts);
@@ -76,7 +77,7 @@ static inline void message_release(struct message *message)
 static inline size_t message_data_size(const struct message *message)
 {
     return (size_t)message->exchange_size + message->routing_key_size + message->properties_size + message->bcc_size +
-           message->body_size;
+           message->envelope_size + message->body_size;
 }
 
 static inline struct bytes message_exchange(const struct message *message)
@@ -105,9 +106,14 @@ static inline struct bytes message_bcc(const struct message *message)
     return (struct bytes){message_properties(message).data + message->properties_size, message->bcc_size};
 }
 
+static inline struct bytes message_envelope(const struct message *message)
+{
+    return (struct bytes){message_bcc(message).data + message->bcc_size, message->envelope_size};
+}
+
 static inline struct bytes message_body(const struct message *message)
 {
-    return (struct bytes){message_bcc(message).data + message->bcc_size, message->body_size};
+    return (struct bytes){message_envelope(message).data + message->envelope_size, message->body_size};
 }
 
 static inline uint8_t *message_body_space(struct message *message)

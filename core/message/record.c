@@ -1,15 +1,19 @@
 #include "core/message/record.h"
 
 enum { HAS_NOTES = MESSAGE_REDRIVEN };
+#define HAS_ENVELOPE (UINT32_C(1) << 31)
 
 void record_add(struct buffer *out, const struct message *message, struct record_notes notes)
 {
     bool is_redriven = message->flags & MESSAGE_REDRIVEN;
     bool has_notes = notes.deadline || notes.requeue_count || notes.level || is_redriven;
     uint8_t *at = buffer_extend(out, RECORD_HEADER_SIZE);
-    at = put_u32(put_u32(put_u32(at, message->body_size), message->properties_size), message->bcc_size);
+    at = put_u32(put_u32(put_u32(at, message->body_size), message->properties_size),
+                 message->bcc_size | (message->envelope_size ? HAS_ENVELOPE : 0));
     at = put_u8(put_u8(at, message->exchange_size), message->routing_key_size);
     put_u8(put_u8(at, message->priority), (uint8_t)(message->flags | (has_notes ? HAS_NOTES : 0)));
+    if (message->envelope_size)
+        buffer_add_u32(out, message->envelope_size);
     if (has_notes) {
         buffer_add_varint(out, notes.deadline);
         buffer_add_varint(out, notes.requeue_count);
@@ -35,6 +39,10 @@ bool record_scan(struct scanner *in, struct message *head, struct record_notes *
         .priority = at[14],
         .flags = at[15] & (HAS_NOTES - 1),
     };
+    if (head->bcc_size & HAS_ENVELOPE) {
+        head->bcc_size &= ~HAS_ENVELOPE;
+        head->envelope_size = scan_u32(in);
+    }
     *notes = (struct record_notes){0};
     if (at[15] & HAS_NOTES) {
         notes->deadline = scan_varint(in);

@@ -1,8 +1,9 @@
 /* record.h: a message as a queue's log stores it.
  *
  *   u32 body size | u32 properties size | u32 BCC size | u8 exchange size | u8 key size | u8 priority | u8 flags
+ *   u32 envelope size                    (only if the BCC size has its top bit set, which needs feature version 2)
  *   varint deadline | varint requeues | varint 2 * level + MESSAGE_REDRIVEN    (only if the flags' top bit is set)
- *   exchange | routing key | properties | BCC | body
+ *   exchange | routing key | properties | BCC | envelope | body
  */
 #pragma once
 

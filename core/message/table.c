@@ -73,6 +73,16 @@ enum table_fault table_check(struct bytes table)
     return check_nested((struct field){FIELD_TABLE, table}, 1);
 }
 
+size_t table_count(struct bytes table)
+{
+    struct scanner in = scanner_of(table);
+    struct bytes key;
+    size_t count = 0;
+    for (struct field field; table_next(&in, &key, &field);)
+        count++;
+    return count;
+}
+
 bool table_find(struct bytes table, struct bytes key, struct field *field)
 {
     struct scanner in = scanner_of(table);

@@ -48,6 +48,7 @@ bool table_next(struct scanner *table, struct bytes *key, struct field *field);
 bool array_next(struct scanner *array, struct field *field);
 /* Calls one of those two, according to `type`. The items of an array have empty keys. */
 bool container_next(struct scanner *in, enum field_type type, struct bytes *key, struct field *field);
+size_t table_count(struct bytes table);
 /* Finds the first entry under `key`. */
 bool table_find(struct bytes table, struct bytes key, struct field *field);
 /* Refills `entries`, a ring of struct table_entry, in key order. Repeated keys keep their order. */

@@ -51,7 +51,7 @@ static void end_publish(void *state)
     sender_close(&((struct publish_job *)state)->sender);
 }
 
-static void note_unroutable(struct sender *sender, const struct message *message)
+static void note_unroutable(struct sender *sender, const struct message *message, uint64_t number)
 {
     CONTAINER_OF(sender, struct publish_job, sender)->is_unroutable = true;
 }

@@ -84,7 +84,7 @@ void serve_sasl_authenticate(struct stream_connection *connection, struct scanne
 void serve_tune(struct stream_connection *connection, struct scanner *in)
 {
     connection->base.frame_max = scan_u32(in);
-    connection->base.heartbeat = scan_u32(in);
+    connection_set_heartbeat(&connection->base, scan_u32(in));
     connection->state = STREAM_OPENING;
 }
 

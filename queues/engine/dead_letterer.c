@@ -1,4 +1,5 @@
 #include "queues/engine/dead_letterer.h"
+#include "queues/engine/modify.h"
 
 #include <stdio.h>
 
@@ -225,7 +226,8 @@ static void attempt(struct dead_letterer *self, struct dead_letter *letter)
         letter->failure = "its stream no longer has it";
     if (letter->failure)
         return;
-    struct message *message = death_record(letter->item.message, &death);
+    struct message *modified = modify_apply(self->backlog, &letter->item), *message = death_record(modified, &death);
+    message_release(modified);
     if (!is_at_least_once(self))
         message->flags |= MESSAGE_AT_MOST_ONCE;
     const struct ring *targets = queue->host->route(queue->host, queue, message);

@@ -53,16 +53,28 @@ struct message *dispatch_add_delivery_count(const struct message *message, uint3
     return stamped;
 }
 
+static struct message *describe_requeues(const struct engine *engine, const struct queue_item *item,
+                                         uint32_t *failure_count)
+{
+    struct message *modified = modify_apply(&engine->backlog, item);
+    struct message *stamped = dispatch_add_delivery_count(modified, item->requeue_count);
+    message_release(modified);
+    *failure_count = item->requeue_count - MIN(modify_find(&engine->backlog, item).release_count, item->requeue_count);
+    return stamped;
+}
+
 static void deliver(struct engine *engine, struct subscription *subscription, struct queue_item item)
 {
     struct consumer *consumer = subscription->consumer;
     struct delivery delivery = {
-        .message = item.requeue_count ? dispatch_add_delivery_count(item.message, item.requeue_count) : item.message,
+        .message = item.message,
         .id = subscription->next_id++,
         .redelivered = item.redelivered || item.requeue_count,
         .remaining = engine_queued(engine).count + (engine->retries ? engine->retries->isolated.count : 0),
         .offset = item.offset,
     };
+    if (item.requeue_count)
+        delivery.message = describe_requeues(engine, &item, &delivery.failure_count);
     consumer_deliver(consumer, &delivery);
     if (item.requeue_count)
         message_release(delivery.message);
@@ -130,7 +142,7 @@ static struct subscription *next_consumer(struct engine *engine)
 {
     bool must_be_idle = engine_has_isolated_due(engine);
     LIST_EACH (subscription, &engine->eligible, struct subscription, in_eligible) {
-        if (!consumer_has_room(subscription->consumer))
+        if (subscription->consumer->credit <= 0 || !consumer_has_room(subscription->consumer))
             list_remove(&subscription->in_eligible);
         else if (!must_be_idle || subscription->unacked.count == 0)
             return subscription;
@@ -302,11 +314,25 @@ static enum step_result serve_consumer(struct engine *engine)
     return result;
 }
 
+/* A consumer that is pushed to has had all there is for it, unless it was passed over for lack of room. */
+static void check_drained(struct engine *engine, struct request *request)
+{
+    struct subscription *subscription = request->consumer->state;
+    bool was_eligible = list_linked(&subscription->in_eligible);
+    dispatch_make_eligible(engine, subscription);
+    if (was_eligible || !list_linked(&subscription->in_eligible))
+        queue_continue_drain(request, false);
+}
+
 static enum step_result serve_drain(struct engine *engine)
 {
     LIST_EACH (request, &engine->drains, struct request, done.link) {
-        if (!consumer_has_room(request->consumer))
+        if (request->consumer->credit > 0 && !consumer_has_room(request->consumer))
             continue;
+        if (!consumer_pulls(request->consumer)) {
+            check_drained(engine, request);
+            return STEP_MADE;
+        }
         /* An operator can still move the messages of a paused queue. */
         bool given = false,
              is_paused = engine->queue.identity->is_paused && request->consumer->mode != CONSUMER_INTERNAL;
@@ -341,6 +367,10 @@ static void end_slice(struct job *job)
     struct engine *engine = CONTAINER_OF(job, struct engine, dispatch);
     if (engine->is_behind)
         engine->limits.grace_offset = MAX(engine->limits.grace_offset, engine->queue_state->end);
+    /* Other consumers may keep the queue from ever getting to the drains. */
+    LIST_EACH (request, &engine->drains, struct request, done.link)
+        if (request->consumer->credit <= 0)
+            queue_continue_drain(request, false);
     if (!engine->trimming)
         list_move_all(&job->loop->soon, &engine->count_requests);
     if (engine->has_dispatched && list_linked(&engine->backlog.user.link))

@@ -6,6 +6,7 @@
 #include "core/base/id_table.h"
 #include "queues/engine/dead_letterer.h"
 #include "queues/engine/message_groups.h"
+#include "queues/engine/modify.h"
 
 /* A consumer as the engine sees it. */
 struct subscription {

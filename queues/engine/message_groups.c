@@ -1,6 +1,7 @@
 #include "queues/engine/message_groups.h"
 
 #include "core/base/logger.h"
+#include "core/message/envelope.h"
 #include "queues/engine/group_fifo.h"
 
 /* For the bodies of blocked messages, which would otherwise be read back one by one. */
@@ -50,7 +51,10 @@ static struct bytes name_for(struct message_groups *groups, struct bytes value)
 static struct bytes name_of(struct message_groups *groups, const struct message *message)
 {
     struct bytes header = settings_string(groups->queue->identity->settings, SETTING_MESSAGE_GROUP_HEADER);
-    return header.data ? name_for(groups, message_header_text(message, header, &groups->scratch)) : header;
+    if (!header.data)
+        return header;
+    struct bytes value = message_header_text(message, header, &groups->scratch);
+    return name_for(groups, value.data ? value : amqp10_group_id(message));
 }
 
 static struct message_group *find(const struct message_groups *groups, struct bytes name)

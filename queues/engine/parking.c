@@ -4,6 +4,7 @@
 
 #include "core/base/id_table.h"
 #include "core/base/logger.h"
+#include "queues/engine/modify.h"
 
 struct parking {
     struct queue *queue;
@@ -123,7 +124,8 @@ void parking_add(struct parking *parking, struct queue_item *item, const char *w
                           .queue = queue->identity->spec.name,
                           .time = queue->host->loop->wall,
                           .exchange = message_exchange(item->message)};
-    struct message *copy = death_record(item->message, &death);
+    struct message *modified = modify_apply(parking->backlog, item), *copy = death_record(modified, &death);
+    message_release(modified);
     uint64_t size = RECORD_HEADER_SIZE + message_data_size(copy);
     if (size > PARKED_SIZE_MAX) {
         queue_count_dropped(queue, death.reason, "it is too large to be parked");

@@ -11,6 +11,7 @@ enum queue_control_kind {
     CONTROL_RESUME,
     CONTROL_UNPARK,
     CONTROL_ARRIVAL,
+    CONTROL_MODIFICATION,
 };
 enum queue_state_section {
     SECTION_MARKS = SNAPSHOT_FIRST_MACHINE_SECTION,
@@ -19,6 +20,7 @@ enum queue_state_section {
     SECTION_PAUSED,
     SECTION_PARKED,
     SECTION_ARRIVALS,
+    SECTION_MODIFICATIONS,
 };
 
 enum { STATE_ISOLATED = 0x80, STATE_HAS_DUE = 0x40, STATE_DEATH_REASON = 0x3F };
@@ -93,6 +95,7 @@ void queue_state_free(struct queue_state *state)
         ranges_free(&state->levels[i].settled);
         sorted_map_free(&state->levels[i].delivery_states);
         sorted_map_free(&state->levels[i].dues);
+        modifications_free(&state->levels[i].modifications);
     }
     free(state->levels);
     HASH_EACH (group, &state->paused, struct paused_group, by_name)
@@ -258,6 +261,13 @@ void queue_state_add_delivery_state(struct buffer *out, unsigned level, uint64_t
     add_delivery_state(out, level, offset, delivery_state);
 }
 
+void queue_state_add_modification(struct buffer *out, unsigned level, uint64_t offset, struct modification modification)
+{
+    buffer_add_u8(out, CONTROL_MODIFICATION);
+    buffer_add_varint(out, level);
+    modification_encode(out, offset, modification);
+}
+
 void queue_state_add_mark(struct buffer *out, uint64_t mark)
 {
     buffer_add_u8(out, CONTROL_MARK);
@@ -309,6 +319,7 @@ void queue_state_settle(struct queue_state *state, struct level_state *level, st
     ranges_add(&level->settled, offsets);
     sorted_map_remove(&level->delivery_states, offsets.first, offsets.end);
     sorted_map_remove(&level->dues, offsets.first, offsets.end);
+    modifications_remove(&level->modifications, offsets);
 }
 
 /* Fails `in` if the level does not have that many unsettled messages. */
@@ -354,6 +365,8 @@ void queue_state_apply_record(struct queue_state *state, struct scanner *in)
         apply_settle(state, in);
     else if (kind == CONTROL_DELIVERY_STATE)
         apply_delivery_state(state, in);
+    else if (kind == CONTROL_MODIFICATION)
+        modifications_apply(&scan_level(state, in)->modifications, in);
     else if (kind == CONTROL_MARK)
         state->delivered_mark = scan_varint(in);
     else if (kind == CONTROL_RESTART)
@@ -438,6 +451,13 @@ static void save_level(const struct queue_state *state, unsigned number, struct 
          pair = sorted_map_next(&level->delivery_states, pair))
         add_delivery_state(out, number, pair->key, queue_state_delivery_state(state, number, pair->key));
     buffer_end_long(out, section);
+
+    if (level->modifications.size == 0)
+        return;
+    section = snapshot_begin_section(out, SECTION_MODIFICATIONS);
+    buffer_add_varint(out, number);
+    modifications_save(&level->modifications, out);
+    buffer_end_long(out, section);
 }
 
 void queue_state_save(const struct queue_state *state, struct buffer *out)
@@ -488,6 +508,10 @@ bool queue_state_restore(struct queue_state *state, uint8_t section, struct byte
     case SECTION_DELIVERY_STATES:
         while (in.rest.size)
             apply_delivery_state(state, &in);
+        break;
+    case SECTION_MODIFICATIONS:
+        for (struct level_state *level = scan_level(state, &in); in.rest.size;)
+            modifications_apply(&level->modifications, &in);
         break;
     case SECTION_PAUSED:
         while (in.rest.size)

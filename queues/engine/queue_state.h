@@ -11,6 +11,7 @@
 #include "core/message/record.h"
 #include "policy/settings.h"
 #include "queues/arrival_times.h"
+#include "queues/engine/modifications.h"
 #include "queues/engine/parked_set.h"
 #include "queues/message_source.h"
 #include "store/log/log.h"
@@ -33,6 +34,7 @@ struct level_state {
     struct totals unsettled;
     struct ranges settled;
     struct sorted_map delivery_states, dues; /* By offset. */
+    struct modifications modifications;      /* The leader adds to these before their records commit. */
     uint64_t end;                            /* The offset after its last message. */
     uint64_t end_position;                   /* The queue state's `position` there. */
 };
@@ -103,6 +105,8 @@ bool queue_state_restore(struct queue_state *state, uint8_t section, struct byte
 void queue_state_add_settle(struct buffer *out, unsigned level, struct range offsets, const struct totals *totals);
 void queue_state_add_delivery_state(struct buffer *out, unsigned level, uint64_t offset,
                                     struct delivery_state delivery_state);
+void queue_state_add_modification(struct buffer *out, unsigned level, uint64_t offset,
+                                  struct modification modification);
 void queue_state_add_mark(struct buffer *out, uint64_t mark);
 void queue_state_add_pause(struct buffer *out, struct bytes group, uint64_t offset);
 void queue_state_add_resume(struct buffer *out, struct bytes group);

@@ -213,6 +213,21 @@ static void count_requeue(const struct engine *engine, struct queue_item *item, 
         item->requeue_count = (uint32_t)MIN(item->requeue_count, engine->limits.delivery_limit);
 }
 
+/* The copy has the annotations in it, and only the count of releases stays beside the log. */
+static void move_to_end(struct engine *engine, const struct queue_item *item)
+{
+    struct record_notes notes = {.deadline = limits_expiry(engine, item), .requeue_count = item->requeue_count};
+    struct modification carried = {1, modify_find(&engine->backlog, item).release_count, BYTES("")};
+    struct message *message = modify_apply(&engine->backlog, item);
+    uint64_t offset = engine->backlog.next_offset;
+    engine_enqueue(engine, message, notes);
+    if (carried.release_count)
+        queue_state_add_modification(backlog_add_control(&engine->backlog),
+                                     queue_state_level_of(engine->queue_state, message, notes), offset, carried);
+    message_release(message);
+    backlog_settle(&engine->backlog, item);
+}
+
 void redelivery_requeue(struct engine *engine, struct queue_item item, enum requeue_cause cause)
 {
     item.redelivered = true;
@@ -229,10 +244,7 @@ void redelivery_requeue(struct engine *engine, struct queue_item item, enum requ
     if (item.requeue_count > engine->limits.delivery_limit) {
         engine_dead_letter(engine, item, DEATH_DELIVERY_LIMIT);
     } else if (!due && goes_to_end(engine, &item, cause)) {
-        engine_enqueue(
-            engine, item.message,
-            (struct record_notes){.deadline = limits_expiry(engine, &item), .requeue_count = item.requeue_count});
-        backlog_settle(&engine->backlog, &item);
+        move_to_end(engine, &item);
     } else {
         backlog_log_delivery_state(&engine->backlog, &item, due);
         put_back_at(engine, item, due);

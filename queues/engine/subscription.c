@@ -110,7 +110,10 @@ static void drain(struct consumer *consumer, struct request *request)
     struct engine *engine = engine_of(consumer->queue);
     request->awaited = engine->groups ? engine->groups->unlock_count : 0;
     list_add(&engine->drains, &request->done.link);
-    job_run(&engine->dispatch);
+    if (consumer_pulls(consumer))
+        job_run(&engine->dispatch);
+    else
+        job_wake(&engine->dispatch);
 }
 
 static struct queue_item take_unacked(struct engine *engine, struct subscription *subscription, struct unacked *unacked)
@@ -125,8 +128,12 @@ static struct queue_item take_unacked(struct engine *engine, struct subscription
     return item;
 }
 
-static void apply_outcome(struct engine *engine, struct queue_item item, enum outcome outcome)
+static void apply_outcome(struct engine *engine, struct queue_item item, const struct settlement *settlement)
 {
+    enum outcome outcome = settlement->outcome;
+    if ((settlement->details.is_release || settlement->details.annotations.size) && item.logged &&
+        engine_traits(engine).counts_deliveries)
+        modify_note(&engine->backlog, &engine->queue, &item, settlement->details);
     if (outcome == OUTCOME_ACK)
         backlog_settle(&engine->backlog, &item);
     else if (outcome == OUTCOME_REJECT)
@@ -167,7 +174,7 @@ static void settle(struct consumer *consumer, const struct settlement *settlemen
     for (uint64_t i = 0; i < settlement->count; i++) {
         struct unacked *unacked = id_table_find(&subscription->unacked, settlement->first_id + i);
         if (unacked)
-            apply_outcome(engine, take_unacked(engine, subscription, unacked), settlement->outcome);
+            apply_outcome(engine, take_unacked(engine, subscription, unacked), settlement);
     }
     if (settlement->token.tracker) {
         backlog_log_settled(&engine->backlog);
@@ -213,6 +220,10 @@ static void destroy(struct engine *engine, struct subscription *subscription, bo
         else
             backlog_release(&engine->backlog, &item);
     }
+    if (subscription->consumer->options.grants_credit)
+        LIST_EACH (request, &engine->drains, struct request, done.link)
+            if (request->consumer == subscription->consumer)
+                request_complete(request, engine->queue.host->loop);
     id_table_free(&subscription->unacked);
     visibility_timeout_close(engine, subscription);
     list_remove(&subscription->in_all);

@@ -40,7 +40,7 @@ void config_init(struct config *config)
         .vhost_defaults = RING_OF(struct vhost_default),
         .plugins = plugins_default(),
         .cluster = {.peers = RING_OF(char *), .optional_peers = RING_OF(char *), .stream_locator = -1},
-        .mechanisms = 1 << MECHANISM_PLAIN | 1 << MECHANISM_AMQPLAIN,
+        .mechanisms = 1 << MECHANISM_PLAIN | 1 << MECHANISM_AMQPLAIN | 1 << MECHANISM_ANONYMOUS,
         .api = {.default_port = 15672, .port = -1, .tls_port = -1},
         .metrics = {.default_port = 15692, .port = -1, .tls_port = -1},
         .object_store = {.path_style = -1},

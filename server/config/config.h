@@ -129,13 +129,16 @@ struct config {
     int64_t login_from, login_san_type, login_san_index; /* As in struct certificate_field. */
 
     char *default_user, *default_pass, *default_vhost;
+    char *anonymous_user, *anonymous_password;
     char *event_vhost;
     int64_t event_protocol;
     char *default_configure, *default_write, *default_read;
     char *default_user_tags;    /* Separated by spaces. */
     struct ring loopback_users; /* Holds char pointers. */
 
-    int64_t heartbeat;                           /* Seconds; zero for none. */
+    int64_t heartbeat; /* Seconds; zero for none. */
+    int64_t session_max, link_max;
+    bool permits_address_v1;
     int64_t frame_max, channel_max;              /* Zero for no limit. */
     int64_t max_message_size;                    /* Bytes. */
     int64_t handshake_timeout, consumer_timeout; /* Milliseconds. "infinity" is INT64_MAX. */

@@ -113,14 +113,6 @@ static bool set_flag(const struct assignment *assignment, struct error *cause)
     return true;
 }
 
-static bool set_mechanism(const struct assignment *assignment, struct error *cause)
-{
-    if (!bytes_equal(assignment->value, BYTES("ANONYMOUS")))
-        return set_flag(assignment, cause);
-    logger_warning("the authentication mechanism ANONYMOUS is not supported, and is not offered");
-    return true;
-}
-
 static bool read_boolean(const struct assignment *assignment, bool *value, struct error *cause)
 {
     return config_parse_boolean(assignment->value, value) || refuse(assignment, "true or false", cause);
@@ -378,6 +370,6 @@ const struct option_kind as_name = {set_name, clear_names}, as_no_names = {set_n
 const struct option_kind as_listener = {set_listener, clear_listeners};
 const struct option_kind as_no_listeners = {set_none, clear_listeners};
 const struct option_kind as_share = {set_share, NULL}, as_word = {set_word, NULL};
-const struct option_kind as_flag = {set_flag, clear_flags}, as_mechanism = {set_mechanism, clear_flags};
+const struct option_kind as_flag = {set_flag, clear_flags};
 const struct option_kind as_cipher = {set_cipher, clear_string};
 const struct option_kind as_host = {set_host, NULL}, as_prefix = {set_prefix, clear_string};

@@ -80,14 +80,13 @@ static const struct key_group ignored_keys[] = {
     /* The ports and the tuning of features that Leveret lacks. No such port is opened. */
     {"mqtt. stomp.", .suffixes = "listeners.tcp listeners.tcp.* listeners.ssl listeners.ssl.*"},
     {"web_mqtt. web_stomp.", .suffixes = "port tcp.port tcp.ip tcp.listener ws_path cowboy_opts.* ws_opts.*"},
-    {.suffixes = "session_max_per_connection link_max_per_session shovel.local.max_credit federation.queues.* "
+    {.suffixes = "shovel.local.max_credit federation.queues.* "
                  "federation.exchanges.* message_interceptors.outgoing.* deprecated_features.permit.*"},
 };
 
 static const struct key_group refused_keys[] = {
     /* Logins. */
     {"http_dispatch.auth_backends.", "*", .advice = "the HTTP API uses auth_backends, like every protocol"},
-    {.suffixes = "anonymous_login_user anonymous_login_pass", .usual_values = "none"},
     {.suffixes = "stream.ssl_cert_login ssl_allow_poodle_attack", .usual_values = "false"},
 
     /* TLS. */

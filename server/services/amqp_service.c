@@ -9,7 +9,14 @@ struct login_options server_login_options(const struct config *config)
         .mechanisms = (unsigned)config->mechanisms,
         .name_field = {(enum certificate_part)config->login_from, (enum alternative_type)config->login_san_type,
                        (size_t)config->login_san_index},
+        .anonymous_user = strcmp(config->anonymous_user, "none") == 0 ? NULL : config->anonymous_user,
+        .anonymous_password = config->anonymous_password,
     };
+}
+
+static void accept_amqp10(void *amqp10, struct link *link)
+{
+    amqp10_accept(amqp10, link);
 }
 
 static bool prepare(struct server *server, struct error *err)
@@ -22,6 +29,17 @@ static bool prepare(struct server *server, struct error *err)
         .heartbeat = (uint16_t)config->heartbeat,
         .max_message_size = (uint64_t)config->max_message_size,
         .consumer_timeout = (uint64_t)config->consumer_timeout,
+        .accept_amqp10 = accept_amqp10,
+        .amqp10 = &server->amqp10,
+    };
+    server->amqp10 = (struct amqp10_server){
+        .set = &server->amqp.set,
+        .default_vhost = config->default_vhost,
+        .frame_max = options.frame_max,
+        .idle_timeout = options.heartbeat,
+        .session_max = (uint32_t)config->session_max,
+        .link_max = (uint32_t)config->link_max,
+        .permits_address_v1 = config->permits_address_v1,
     };
     amqp_server_init(&server->amqp, server->broker, &options);
     return true;

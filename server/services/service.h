@@ -10,6 +10,7 @@
 #include "mgmt/http/sign_on.h"
 #include "mgmt/mgmt.h"
 #include "mgmt/plugins.h"
+#include "protocols/amqp10/amqp10_protocol.h"
 #include "protocols/stream/stream_protocol.h"
 #include "server/config/config.h"
 #include "server/services/bridge_service.h"
@@ -80,6 +81,7 @@ struct server {
 
     struct cluster_link cluster_link;
     struct amqp_server amqp;
+    struct amqp10_server amqp10;
     struct stream_server streams;
     struct mgmt mgmt;
     struct bridge_service bridges;

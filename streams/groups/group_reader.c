@@ -18,7 +18,7 @@ struct group_reader {
     bool placed;               /* `read_end` is known. */
     uint64_t read_end;         /* All messages before it have been delivered or filtered out. */
 
-    /* All are bounded by the prefetch. The maps give `offset` by `from`. */
+    /* All are bounded by what a consumer may hold. The maps give `offset` by `from`. */
     struct id_table held;
     struct sorted_map unsettled, requeued;
 
@@ -122,6 +122,11 @@ enum log_read group_reader_next(struct stream_reader *reader, struct iterated_me
     const struct sorted_pair *requeued = sorted_map_from(&own->requeued, 0);
     *redelivered = requeued != NULL;
     return requeued ? read_again(own, *requeued, next) : read_new(own, next, redelivered);
+}
+
+bool group_reader_is_active(const struct stream_reader *reader)
+{
+    return reader->in_group->reading;
 }
 
 /* ---- Settling ---- */
@@ -249,7 +254,7 @@ bool group_reader_join(struct stream_reader *reader, struct bytes name, const st
     }
     own->start = *start = group_resolve_start(stream, name, *start);
     message_iterator_init(&own->reread, stream, &reader->job.task);
-    own->reread.names_partition = consumer->partition != 0;
+    message_iterator_serve(&own->reread, consumer);
     reader->in_group = own;
     return true;
 }

@@ -47,6 +47,7 @@ struct shared_member {
     uint64_t base, next_id; /* A delivery's id is the engine's plus `base`. */
     bool inherits;          /* May hold deliveries of an earlier engine, which this one does not count. */
     bool started;
+    struct request_slot drain; /* While there is no engine to ask. */
 };
 
 static struct shared_group *find(const struct stream *stream, struct bytes name)
@@ -90,6 +91,25 @@ static void dropped(struct consumer *inner, const struct error *cause)
         attachment_drop(&CONTAINER_OF(inner, struct shared_member, inner)->attachment, cause);
 }
 
+static void resume(struct consumer *consumer)
+{
+    struct shared_member *member = consumer->state;
+    member->started = true;
+    if (consumer->options.grants_credit)
+        member->inner.credit = consumer->credit;
+    queue_resume(&member->inner);
+}
+
+static void drain(struct consumer *consumer, struct request *request)
+{
+    struct shared_member *member = consumer->state;
+    request_slot_complete(&member->drain, stream_loop(member->group->stream), NULL);
+    if (member->inner.queue)
+        queue_await_drained(&member->inner, request);
+    else
+        request_slot_put(&member->drain, request);
+}
+
 static void enter_engine(struct shared_member *member)
 {
     static const struct consumer_ops ops = {.has_room = has_room, .deliver = deliver, .dropped = dropped};
@@ -103,14 +123,9 @@ static void enter_engine(struct shared_member *member)
         (struct consumer){.ops = &ops, .options = outer->options, .is_timeout_paused = outer->is_timeout_paused};
     queue_attach(member->group->engine, &member->inner, BYTES(""), &never);
     if (member->started)
-        queue_resume(&member->inner);
-}
-
-static void resume(struct consumer *consumer)
-{
-    struct shared_member *member = consumer->state;
-    member->started = true;
-    queue_resume(&member->inner);
+        resume(member->attachment.consumer);
+    if (member->drain.request)
+        queue_await_drained(&member->inner, request_slot_take(&member->drain));
 }
 
 /* Settling a delivery from before a seek only renews credit. */
@@ -143,6 +158,7 @@ static void detach(struct consumer *consumer)
 {
     struct shared_member *member = consumer->state;
     list_remove(&member->attachment.in_stream);
+    request_slot_complete(&member->drain, stream_loop(member->group->stream), NULL);
     member->inner.exit = consumer->exit;
     queue_detach(&member->inner);
     list_remove(&member->in_group);
@@ -151,8 +167,8 @@ static void detach(struct consumer *consumer)
 
 static void add_member(struct shared_group *group, struct consumer *consumer)
 {
-    static const struct attachment_ops ops = {settle, detach, .resume = resume, .pause_timeout = pause_timeout,
-                                              .cancel = cancel};
+    static const struct attachment_ops ops = {
+        settle, detach, .resume = resume, .drain = drain, .pause_timeout = pause_timeout, .cancel = cancel};
     struct shared_member *member = xmalloc(sizeof *member);
     *member = (struct shared_member){.group = group};
     attachment_init(&member->attachment, &ops, group->stream, consumer);

@@ -17,6 +17,12 @@ void message_iterator_init(struct message_iterator *iterator, struct stream *str
     cursor_init(&iterator->cursor, stream, wake);
 }
 
+void message_iterator_serve(struct message_iterator *iterator, const struct consumer *consumer)
+{
+    iterator->names_partition = consumer->partition != 0;
+    iterator->memo.keeps_envelopes = consumer->options.grants_credit;
+}
+
 static void drop_chunk(struct message_iterator *iterator)
 {
     iterator->chunk_end = 0;

@@ -4,6 +4,7 @@
 
 #include "core/base/job.h"
 #include "core/message/amqp10.h"
+#include "queues/consumer.h"
 #include "streams/read/cursor.h"
 #include "streams/read/filter.h"
 #include "streams/read/unpacker.h"
@@ -14,10 +15,10 @@
 
 struct message_iterator {
     struct cursor cursor;
-    struct filter filter; /* For the user to fill in, as are the next two. */
-    bool names_partition; /* Its messages have the header PARTITION_KEY. */
+    struct filter filter; /* For the user to fill in, as is the next. */
     bool is_internal;     /* Serves no client, so adds no header and does not report what it cannot decode. */
 
+    bool names_partition;     /* Its messages have the header PARTITION_KEY. */
     struct unpacker unpacker; /* For the current chunk. */
     uint64_t chunk_end;
     size_t unpacked_size; /* Its share of the host's `unpacked_size`. */
@@ -34,6 +35,8 @@ struct iterated_message {
 
 /* `wake` runs when message_iterator_next() is worth another call. */
 void message_iterator_init(struct message_iterator *iterator, struct stream *stream, struct task *wake);
+/* Gives the messages the headers and the form that this consumer needs. */
+void message_iterator_serve(struct message_iterator *iterator, const struct consumer *consumer);
 /* Frees what it has read, and cancels `wake`. The iterator can be used again after a seek. */
 void message_iterator_stop(struct message_iterator *iterator);
 void message_iterator_close(struct message_iterator *iterator);

@@ -21,13 +21,19 @@ static enum job_status read_next(struct job *job)
 {
     struct stream_reader *reader = CONTAINER_OF(job, struct stream_reader, job);
     struct consumer *consumer = reader->attachment.consumer;
-    if (consumer->credit <= 0 || !consumer_has_room(consumer))
+    if (consumer->credit <= 0 || (reader->in_group && !group_reader_is_active(reader))) {
+        request_slot_complete(&reader->drain, job->loop, NULL);
+        return JOB_WAIT;
+    }
+    if (!consumer_has_room(consumer))
         return JOB_WAIT;
     struct iterated_message next;
     bool redelivered = false;
     enum log_read result = reader->in_group ? group_reader_next(reader, &next, &redelivered)
                                             : message_iterator_next(&reader->iterator, &next);
     reader->has_failed = result == LOG_READ_DAMAGED;
+    if (result == LOG_READ_END)
+        request_slot_complete(&reader->drain, job->loop, NULL);
     if (result != LOG_READ_FOUND)
         return JOB_WAIT;
     if (next.message)
@@ -36,9 +42,24 @@ static enum job_status read_next(struct job *job)
     return JOB_AGAIN;
 }
 
+/* Outside a group, any outcome only renews credit. */
+static void take_settlement(struct stream_reader *reader, const struct settlement *settlement)
+{
+    uint32_t count = (uint32_t)MIN(settlement->count, reader->unacked_count);
+    reader->unacked_count -= count;
+    consumer_renew_credit(reader->attachment.consumer, count);
+    reader->attachment.stream->unacked_count -= count;
+    if (reader->in_group)
+        group_reader_settle(reader, settlement);
+}
+
 static void end_slice(struct job *job)
 {
     struct stream_reader *reader = CONTAINER_OF(job, struct stream_reader, job);
+    struct consumer *consumer = reader->attachment.consumer;
+    uint32_t unacked = reader->unacked_count;
+    if (consumer->options.no_ack && unacked)
+        take_settlement(reader, &(struct settlement){reader->next_id - unacked, unacked, .outcome = OUTCOME_ACK});
     message_iterator_trim(&reader->iterator);
     if (reader->in_group)
         group_reader_update(reader);
@@ -60,16 +81,19 @@ static void resume(struct consumer *consumer)
     job_wake(&reader->job);
 }
 
-/* Outside a group, any outcome only renews credit. */
-static void settle(struct consumer *consumer, const struct settlement *settlement)
+/* The job may be waiting for the stream to grow, and could then not be woken. */
+static void drain(struct consumer *consumer, struct request *request)
 {
     struct stream_reader *reader = consumer->state;
-    uint32_t count = (uint32_t)MIN(settlement->count, reader->unacked_count);
-    reader->unacked_count -= count;
-    consumer_renew_credit(consumer, count);
-    reader->attachment.stream->unacked_count -= count;
-    if (reader->in_group)
-        group_reader_settle(reader, settlement);
+    request_slot_complete(&reader->drain, reader->job.loop, NULL);
+    request_slot_put(&reader->drain, request);
+    task_cancel(&reader->job.task);
+    job_wake(&reader->job);
+}
+
+static void settle(struct consumer *consumer, const struct settlement *settlement)
+{
+    take_settlement(consumer->state, settlement);
     queue_resume(consumer);
 }
 
@@ -86,6 +110,7 @@ static void detach(struct consumer *consumer)
 {
     struct stream_reader *reader = consumer->state;
     reader->attachment.stream->unacked_count -= reader->unacked_count;
+    request_slot_complete(&reader->drain, reader->job.loop, NULL);
     if (reader->in_group)
         group_reader_free(reader);
     message_iterator_close(&reader->iterator);
@@ -105,7 +130,7 @@ static uint64_t start_for_next_leader(const struct stream *stream, struct entry_
 
 bool reader_attach(struct stream *stream, struct consumer *consumer, struct bytes arguments, struct error *err)
 {
-    static const struct attachment_ops ops = {settle, detach, .resume = resume, .cancel = cancel};
+    static const struct attachment_ops ops = {settle, detach, .resume = resume, .drain = drain, .cancel = cancel};
     struct stream_start start;
     struct bytes group;
     if (!reader_parse_start(stream, arguments, &start, err) ||
@@ -123,7 +148,7 @@ bool reader_attach(struct stream *stream, struct consumer *consumer, struct byte
     }
     attachment_init(&reader->attachment, &ops, stream, consumer);
     filter_init(&reader->iterator.filter, arguments);
-    reader->iterator.names_partition = consumer->partition != 0;
+    message_iterator_serve(&reader->iterator, consumer);
     reader->iterator.cursor.reports = !reader->in_group;
     if (!reader->in_group)
         message_iterator_seek(&reader->iterator, start);

@@ -13,6 +13,7 @@ struct stream_reader {
     uint32_t unacked_count;
     bool started;    /* Its consumer has been resumed. */
     bool has_failed; /* The last read has met damage. */
+    struct request_slot drain;
     struct message_iterator iterator;
     struct group_reader *in_group; /* NULL for a reader outside any group. */
 };
@@ -29,6 +30,7 @@ bool group_reader_join(struct stream_reader *reader, struct bytes name, const st
                        struct stream_start *start, struct error *err);
 /* Replaces message_iterator_next(). A message that it gives must be the reader's next delivery. */
 enum log_read group_reader_next(struct stream_reader *reader, struct iterated_message *next, bool *redelivered);
+bool group_reader_is_active(const struct stream_reader *reader);
 void group_reader_settle(struct stream_reader *reader, const struct settlement *settlement);
 /* Call it after each change. Reports the reader's position to its group, and releases or leaves the group if due. */
 void group_reader_update(struct stream_reader *reader);

@@ -51,6 +51,8 @@ bool reader_check_consumer(const struct consumer *consumer, struct bytes argumen
                          label);
     if (consumer_pulls(consumer))
         return error_set(err, ERROR_UNSUPPORTED, "basic.get not supported by stream queues %s", label);
+    if (consumer->options.grants_credit)
+        return true;
     if (consumer->options.prefetch == 0)
         return error_set(err, ERROR_INVALID, "consumer prefetch count is not set for stream %s", label);
     if (consumer->options.no_ack)

@@ -69,5 +69,6 @@ struct message_source *stream_source_open(struct stream *stream, struct task *wa
     *own = (struct stream_source){
         .source = {read_source, close_source, &own->iterator.cursor.log}, .ready.run = on_ready, .wake = wake};
     message_iterator_init(&own->iterator, stream, &own->ready);
+    own->iterator.memo.keeps_envelopes = cluster_supports(stream->queue.host->cluster, FEATURE_VERSION_2);
     return &own->source;
 }
