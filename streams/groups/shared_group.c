@@ -345,10 +345,11 @@ static bool check_member(const struct stream *stream, struct bytes name, const s
 bool shared_group_attach(struct stream *stream, struct consumer *consumer, struct bytes name, struct bytes arguments,
                          struct stream_start start, struct error *err)
 {
-    struct field filter;
-    if (table_find(arguments, FILTER_KEY, &filter))
-        return error_set(err, ERROR_INVALID, "invalid arg '%.*s' for %s: a shared group takes no filter",
-                         BYTES_ARGS(FILTER_KEY), stream->queue.identity->label);
+    const struct bytes filters[] = {FILTER_KEY, SQL_FILTER_KEY, PROPERTIES_FILTER_KEY, APPLICATION_FILTER_KEY};
+    for (size_t i = 0; i < LENGTH(filters); i++)
+        if (table_find(arguments, filters[i], &(struct field){0}))
+            return error_set(err, ERROR_INVALID, "invalid arg '%.*s' for %s: a shared group takes no filter",
+                             BYTES_ARGS(filters[i]), stream->queue.identity->label);
     struct queue_identity identity = identity_for(stream, name, arguments);
     struct shared_group *group = find(stream, name);
     bool ok = check_member(stream, name, &identity, err);

@@ -52,6 +52,8 @@ void message_iterator_close(struct message_iterator *iterator)
     buffer_free(&iterator->headers);
     amqp10_memo_free(&iterator->memo);
     filter_free(&iterator->filter);
+    expression_free(iterator->expression);
+    iterator->expression = NULL;
 }
 
 void message_iterator_seek(struct message_iterator *iterator, struct stream_start start)
@@ -105,6 +107,17 @@ static void report_undecodable(struct stream *stream, uint64_t offset, uint32_t 
                    stream->queue.identity->label, count, offset, fault);
 }
 
+static bool passes_expression(struct message_iterator *iterator, const struct unpacked *found, size_t *cost)
+{
+    if (!iterator->expression || found->fault)
+        return true;
+    size_t work = 0;
+    bool matches =
+        expression_matches(iterator->expression, found->message, stream_loop(iterator->cursor.stream)->wall, &work);
+    *cost += work / INFLATED_PER_STEP;
+    return matches;
+}
+
 enum log_read message_iterator_next(struct message_iterator *iterator, struct iterated_message *next)
 {
     struct cursor *cursor = &iterator->cursor;
@@ -118,7 +131,7 @@ enum log_read message_iterator_next(struct message_iterator *iterator, struct it
                                   .timestamp = iterator->unpacker.chunk.timestamp,
                                   .cost = 1 + (opens_item ? iterator->unpacker.inflated.size / INFLATED_PER_STEP : 0)};
     cursor->target.value += found.count;
-    if (!filter_passes(&iterator->filter, found.filter))
+    if (!filter_passes(&iterator->filter, found.filter) || !passes_expression(iterator, &found, &next->cost))
         return LOG_READ_FOUND;
     if (!found.fault)
         next->message =

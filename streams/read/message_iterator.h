@@ -5,6 +5,7 @@
 #include "core/base/job.h"
 #include "core/message/amqp10.h"
 #include "queues/consumer.h"
+#include "streams/expression/expression.h"
 #include "streams/read/cursor.h"
 #include "streams/read/filter.h"
 #include "streams/read/unpacker.h"
@@ -15,8 +16,9 @@
 
 struct message_iterator {
     struct cursor cursor;
-    struct filter filter; /* For the user to fill in, as is the next. */
-    bool is_internal;     /* Serves no client, so adds no header and does not report what it cannot decode. */
+    struct filter filter;          /* For the user to fill in, as are the next two. */
+    struct expression *expression; /* May be NULL. The iterator frees it. */
+    bool is_internal;              /* Serves no client, so adds no header and does not report what it cannot decode. */
 
     bool names_partition;     /* Its messages have the header PARTITION_KEY. */
     struct unpacker unpacker; /* For the current chunk. */

@@ -139,15 +139,20 @@ bool reader_attach(struct stream *stream, struct consumer *consumer, struct byte
         return false;
     if (bytes_equal(table_string(arguments, GROUP_MODE_KEY), GROUP_MODE_SHARED))
         return shared_group_attach(stream, consumer, group, arguments, start, err);
+    struct expression *expression;
+    if (!expression_compile(&expression, arguments, err))
+        return false;
     struct stream_reader *reader = xmalloc(sizeof *reader);
     *reader = (struct stream_reader){.job = job_of(stream_loop(stream), &read_type)};
     message_iterator_init(&reader->iterator, stream, &reader->job.task);
     if (group.size && !group_reader_join(reader, group, consumer, &start, err)) {
+        expression_free(expression);
         free(reader);
         return false;
     }
     attachment_init(&reader->attachment, &ops, stream, consumer);
     filter_init(&reader->iterator.filter, arguments);
+    reader->iterator.expression = expression;
     message_iterator_serve(&reader->iterator, consumer);
     reader->iterator.cursor.reports = !reader->in_group;
     if (!reader->in_group)
