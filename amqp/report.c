@@ -41,48 +41,10 @@ static bool report_channel(const struct client *client, uint32_t from, struct ch
     return true;
 }
 
-static bool report_consumer(const struct hash_link *by_tag, struct consumer_report *report)
+static const struct receiver *receiver_of(const struct client *client, uint16_t channel)
 {
-    if (!by_tag)
-        return false;
-    const struct session_consumer *consumer = CONTAINER_OF(by_tag, struct session_consumer, by_tag);
-    *report = (struct consumer_report){&consumer->consumer, consumer->tag, consumer->arguments,
-                                       (uint64_t)receiver_ack_timeout(consumer)};
-    return true;
+    return &amqp_of(client)->channels[channel]->receiver;
 }
 
-static bool find_consumer(const struct client *client, uint16_t channel, struct bytes tag,
-                          struct consumer_report *report)
-{
-    return report_consumer(hash_find(&amqp_of(client)->channels[channel]->receiver.tags, tag), report);
-}
-
-static bool next_consumer(const struct client *client, uint16_t channel, struct consumer_report *report)
-{
-    const struct hash_link *last =
-        report->consumer ? &CONTAINER_OF(report->consumer, struct session_consumer, consumer)->by_tag : NULL;
-    return report_consumer(hash_next(&amqp_of(client)->channels[channel]->receiver.tags, last), report);
-}
-
-/* A delivery from before a failover has been requeued, although the client has yet to settle it. */
-static bool report_unacked(const struct client *client, uint16_t channel, uint64_t queue_id, uint64_t from,
-                           struct unacked_report *report)
-{
-    const struct receiver *receiver = &amqp_of(client)->channels[channel]->receiver;
-    for (const struct sent_delivery *sent; (sent = id_table_from(&receiver->unacked, from));
-         from = id_table_id(sent) + 1) {
-        const struct consumer *consumer = &sent->consumer->consumer;
-        if (!consumer->queue || consumer->queue->identity->id != queue_id || sent->id < consumer->first_settleable_id)
-            continue;
-        *report = (struct unacked_report){id_table_id(sent), sent->offset, sent->consumer->tag,
-                                          receiver_time_held(receiver, sent)};
-        return true;
-    }
-    return false;
-}
-
-const struct reporter amqp_reporter = {.connection = report_connection,
-                                       .channel = report_channel,
-                                       .find_consumer = find_consumer,
-                                       .next_consumer = next_consumer,
-                                       .unacked = report_unacked};
+const struct reporter amqp_reporter = {
+    .connection = report_connection, .channel = report_channel, .receiver = receiver_of};

@@ -25,6 +25,7 @@ struct events {
 
 struct driver {
     const char *scheme, *tls_scheme, *port, *tls_port;
+    const struct driver *declarer; /* Declares and removes queues in its place. May be NULL. */
 
     /* Logs in. `options` and `target` must outlive the session. Returns NULL on failure. */
     struct session *(*open)(const struct options *options, const struct target *target, struct error *err);
@@ -43,4 +44,4 @@ struct driver {
     bool (*is_congested)(const struct session *session);
 };
 
-extern const struct driver amqp_driver, stream_driver;
+extern const struct driver amqp_driver, amqp10_driver, stream_driver;

@@ -42,13 +42,13 @@ static void *work(void *argument)
 static bool on_each_queue(bool (*action)(struct session *, const char *, struct error *), struct error *err)
 {
     const struct options *options = run.options;
-    struct session *session = options->driver->open(options, &options->targets[0], err);
+    struct session *session = options->declarer->open(options, &options->targets[0], err);
     if (!session)
         return false;
     bool done = true;
     for (size_t i = 0; done && i < options->queue_count; i++)
         done = action(session, options_queue(options, i).text, err);
-    options->driver->close(session);
+    options->declarer->close(session);
     return done;
 }
 
@@ -151,7 +151,7 @@ static bool measure(struct error *err)
 {
     const struct options *options = run.options;
     bool only_deletes = worker_count() == 0 && options->delete_queues;
-    if (!options->predeclared && !only_deletes && !on_each_queue(options->driver->declare, err))
+    if (!options->predeclared && !only_deletes && !on_each_queue(options->declarer->declare, err))
         return false;
     struct worker *workers = xcalloc(worker_count() + 1, sizeof *workers);
     run.tracker = tracker_create(options);
@@ -162,7 +162,7 @@ static bool measure(struct error *err)
     free(workers);
 
     struct error later;
-    return (!options->delete_queues || on_each_queue(options->driver->remove, fine ? err : &later)) && fine;
+    return (!options->delete_queues || on_each_queue(options->declarer->remove, fine ? err : &later)) && fine;
 }
 
 static void prepare_process(void)

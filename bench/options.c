@@ -28,6 +28,7 @@ static bool parse_uris(struct options *options, struct error *err)
             return FAIL(err, "all URIs must be of one protocol");
     } while (rest.size);
     options->driver = options->targets[0].driver;
+    options->declarer = options->driver->declarer ? options->driver->declarer : options->driver;
     return true;
 }
 
@@ -125,6 +126,8 @@ static bool resolve_bindings(struct options *options, struct error *err)
         options->bindings = 0;
         return true;
     }
+    if (options->driver == &amqp10_driver)
+        return FAIL(err, "an AMQP 1.0 link has one routing key, and so takes no --bindings");
     if (options->routing_key || (options->exchange_type && !is_word(options->exchange_type, "topic")) ||
         (options->exchange && !options->exchange[0]))
         return FAIL(err, "--bindings needs a topic exchange, and takes no --routing-key");

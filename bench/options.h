@@ -19,7 +19,7 @@ struct options {
     bool count_only, json, help;
 
     /* What follows from those. */
-    const struct driver *driver;
+    const struct driver *driver, *declarer;
     struct target targets[TARGETS_MAX];
     size_t target_count, queue_count;
     bool is_stream;    /* Each consumer reads every message, where a queue's consumers share them. */

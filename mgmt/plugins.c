@@ -32,6 +32,7 @@ const struct plugin_row plugin_rows[] = {
     {"rabbitmq_auth_backend_ldap", PLUGIN_BUILT_IN, NULL},
     {"rabbitmq_auth_backend_http", PLUGIN_BUILT_IN, NULL},
     {"rabbitmq_auth_backend_cache", PLUGIN_BUILT_IN, NULL},
+    {"rabbitmq_amqp1_0", PLUGIN_BUILT_IN, NULL},
     {"rabbitmq_trust_store", PLUGIN_UNSAFE, NULL},
     {0},
 };

@@ -132,6 +132,14 @@ void receiver_requeue_all(struct receiver *receiver);
 int64_t receiver_ack_timeout(const struct session_consumer *consumer);
 uint64_t receiver_time_held(const struct receiver *receiver, const struct sent_delivery *sent);
 
+/* receiver_report.c. These return false if there is none. A consumer that has lost its queue does not count. */
+bool receiver_report_consumer(const struct receiver *receiver, struct bytes tag, struct consumer_report *report);
+/* The consumer after that in `report`, or for a zeroed report the first. */
+bool receiver_report_next_consumer(const struct receiver *receiver, struct consumer_report *report);
+/* The first unacknowledged delivery from that queue whose tag is at least `from`. */
+bool receiver_report_unacked(const struct receiver *receiver, uint64_t queue_id, uint64_t from,
+                             struct unacked_report *report);
+
 /* ---- For the files of this folder ---- */
 
 /* Gathers consecutive deliveries into one call to their queue. */

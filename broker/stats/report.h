@@ -4,14 +4,16 @@
 
 #include "core/base/bytes.h"
 
+struct buffer;
 struct client;
 struct declared_queue;
 
 struct connection_report {
     const struct link *link;
     const char *protocol, *mechanism, *state;
-    struct bytes properties; /* The client's, as a field table. */
-    uint64_t connected_at;   /* Milliseconds since 1970. */
+    struct bytes container_id; /* NULL data except for AMQP 1.0. */
+    struct bytes properties;   /* The client's, as a field table. */
+    uint64_t connected_at;     /* Milliseconds since 1970. */
     uint32_t frame_max, channel_count;
     uint16_t channel_max, heartbeat;
     const struct meter *meter;
@@ -58,19 +60,16 @@ struct subscription_report {
     uint64_t lag;      /* Committed messages that it has yet to be sent. */
 };
 
-/* A front end has either the four functions on channels or the two on streams. The others are NULL. */
+/* A front end has either the functions on channels or the two on streams. The others are NULL. An AMQP 1.0 session is
+ * reported as a channel whose number is one more than its own. */
 struct reporter {
     void (*connection)(const struct client *client, struct connection_report *report);
     /* The channel with the lowest number that is at least `from`. Returns false if there is none. */
     bool (*channel)(const struct client *client, uint32_t from, struct channel_report *report);
-    /* These three take the number of a channel that has just been reported. */
-    bool (*find_consumer)(const struct client *client, uint16_t channel, struct bytes tag,
-                          struct consumer_report *report);
-    /* The consumer after that in `report`, or for a zeroed report the first. */
-    bool (*next_consumer)(const struct client *client, uint16_t channel, struct consumer_report *report);
-    /* The first unacknowledged delivery from that queue whose tag is at least `from`. */
-    bool (*unacked)(const struct client *client, uint16_t channel, uint64_t queue_id, uint64_t from,
-                    struct unacked_report *report);
+    /* These two take the number of a channel that has just been reported. The second is only for AMQP 1.0, and appends
+     * the session and its links as a field table, in the form of the HTTP API. */
+    const struct receiver *(*receiver)(const struct client *client, uint16_t channel);
+    void (*describe_session)(const struct client *client, uint16_t channel, struct buffer *table);
     /* Like `channel`, by id. */
     bool (*publisher)(const struct client *client, uint32_t from, struct publisher_report *report);
     bool (*subscription)(const struct client *client, uint32_t from, struct subscription_report *report);

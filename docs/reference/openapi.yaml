@@ -791,6 +791,15 @@ paths:
       responses:
         '200': {$ref: '#/components/responses/ChannelList'}
         default: {$ref: '#/components/responses/Error'}
+  /connections/{connection}/sessions:
+    parameters:
+      - {$ref: '#/components/parameters/connection'}
+    get:
+      summary: List the sessions of an AMQP 1.0 connection, with their links
+      x-audience: management
+      responses:
+        '200': {$ref: '#/components/responses/ObjectList'}
+        default: {$ref: '#/components/responses/Error'}
   /vhosts/{vhost}/connections:
     parameters:
       - {$ref: '#/components/parameters/vhost'}

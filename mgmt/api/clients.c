@@ -3,6 +3,7 @@
 
 #include "broker/auth/access.h"
 #include "broker/model/name.h"
+#include "broker/session/receiver.h"
 #include "mgmt/api/stream_clients.h"
 #include "mgmt/definitions/entity.h"
 #include "mgmt/http/routes.h"
@@ -39,8 +40,13 @@ static bool find_by_id(struct client_subject *subject, const struct broker *brok
 
 static bool next_channel(struct client_subject *subject)
 {
-    return client_has_channels(subject->client) &&
-           subject->client->reporter->channel(subject->client, subject->channel.number + 1U, &subject->channel);
+    const struct reporter *reporter = subject->client->reporter;
+    return reporter->channel && reporter->channel(subject->client, subject->channel.number + 1U, &subject->channel);
+}
+
+static const struct receiver *receiver_of(const struct client_subject *subject)
+{
+    return subject->client->reporter->receiver(subject->client, subject->channel.number);
 }
 
 static bool find_by_key(struct client_subject *subject, const struct view *view, const struct row_key *key)
@@ -100,7 +106,7 @@ void clients_add_totals(json_t *totals, const struct view *view)
     HASH_EACH (client, broker_table(view_broker(view), TABLE_CLIENTS), struct client, by_id) {
         if (!find_connection(&subject, client) || !has_right(view, client, ROLE_MONITORING))
             continue;
-        for (connections++; next_channel(&subject); channels++)
+        for (connections++; next_channel(&subject); channels += client_has_channels(client))
             consumers += subject.channel.consumer_count;
         struct subscription_report report;
         for (uint32_t from = 0; subscription_next(client, &from, &report);)
@@ -162,6 +168,8 @@ static json_t *render_connection(const struct view *view, const struct row_key *
     document_set_count(row, "frame_max", report->frame_max);
     document_set_count(row, "timeout", report->heartbeat);
     json_object_set_new(row, "client_properties", table_to_json(report->properties));
+    if (report->container_id.data)
+        document_set_text(row, "container_id", report->container_id);
     add_client_name(row, &subject);
     rates_add_bytes(row, view, METERED(report->meter));
     /* The meter leaves out the handshake and heartbeats. */
@@ -205,7 +213,7 @@ static json_t *consumer_to_json(const struct client_subject *subject, const stru
 
 static bool next_consumer(const struct client_subject *subject, struct consumer_report *report)
 {
-    return subject->client->reporter->next_consumer(subject->client, subject->channel.number, report);
+    return receiver_report_next_consumer(receiver_of(subject), report);
 }
 
 /* The name of a reply queue is a secret. */
@@ -245,8 +253,7 @@ static json_t *render_consumer(const struct view *view, const struct row_key *ke
         return NULL;
     if (client_is_stream_connection(subject.client))
         return subscription_as_consumer(subject.client, key->parts[KEY_TAG].data[0]);
-    bool found =
-        subject.client->reporter->find_consumer(subject.client, subject.channel.number, key->parts[KEY_TAG], &report);
+    bool found = receiver_report_consumer(receiver_of(&subject), key->parts[KEY_TAG], &report);
     return found ? consumer_to_json(&subject, &report) : NULL;
 }
 
@@ -278,6 +285,18 @@ static json_t *render_channel(const struct view *view, const struct row_key *key
         add_consumers(consumers, &subject, NULL);
         json_object_set_new(row, "consumer_details", consumers);
     }
+    return row;
+}
+
+static json_t *render_session(const struct view *view, const struct row_key *key)
+{
+    struct client_subject subject;
+    if (!find_by_key(&subject, view, key))
+        return NULL;
+    struct buffer table = {0};
+    subject.client->reporter->describe_session(subject.client, subject.channel.number, &table);
+    json_t *row = table_to_json(buffer_bytes(&table));
+    buffer_free(&table);
     return row;
 }
 
@@ -345,13 +364,21 @@ const struct client *stream_connection_select(struct table_scan *scan, struct ha
 static void offer_channels(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
 {
     struct client_subject subject;
-    if (!select_connection(scan, item, &subject))
+    if (!select_connection(scan, item, &subject) || !client_has_channels(subject.client))
         return;
     while (next_channel(&subject)) {
         struct label name = channel_name(&subject);
         if (view_selects(scan->view, PART_CHANNEL, bytes_of(name.text)))
             offer_by_right(scan, &subject, name.text, ROLE_MONITORING);
     }
+}
+
+static void offer_sessions(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
+{
+    struct client_subject subject;
+    if (select_connection(scan, item, &subject) && subject.client->protocol == PROTOCOL_AMQP_10)
+        while (next_channel(&subject))
+            offer_by_right(scan, &subject, "", ROLE_MONITORING);
 }
 
 static void offer_consumers(struct table_scan *scan, struct vhost *vhost, struct hash_link *item)
@@ -374,6 +401,7 @@ static const struct row_source stream_connections[] = {{offer_stream_connection,
                                                        {0}};
 static const struct row_source closable[] = {{offer_closable, IN_BROKER(TABLE_CLIENTS), PART_NONE}, {0}};
 static const struct row_source channels[] = {{offer_channels, IN_BROKER(TABLE_CLIENTS), PART_NONE}, {0}};
+static const struct row_source sessions[] = {{offer_sessions, IN_BROKER(TABLE_CLIENTS), PART_NONE}, {0}};
 static const struct row_source consumers[] = {{offer_consumers, IN_BROKER(TABLE_CLIENTS), PART_NONE}, {0}};
 
 const struct collection connection_rows = {.sources = connections, .render = render_connection, .name_part = KEY_NAME};
@@ -381,6 +409,7 @@ const struct collection stream_connection_rows = {
     .sources = stream_connections, .render = render_connection, .name_part = KEY_NAME};
 const struct collection closable_connection_rows = {.sources = closable, .render = render_connection};
 const struct collection channel_rows = {.sources = channels, .render = render_channel, .name_part = KEY_NAME};
+const struct collection session_rows = {.sources = sessions, .render = render_session};
 const struct collection consumer_rows = {.sources = consumers, .render = render_consumer, .name_part = KEY_NAME};
 
 /* ---- Unacknowledged deliveries ---- */
@@ -389,8 +418,7 @@ const struct collection consumer_rows = {.sources = consumers, .render = render_
 static bool find_unacked(const struct client_subject *subject, const struct declared_queue *queue, uint64_t from,
                          struct unacked_report *report)
 {
-    const struct client *client = subject->client;
-    return queue && client->reporter->unacked(client, subject->channel.number, queue->identity.id, from, report);
+    return queue && receiver_report_unacked(receiver_of(subject), queue->identity.id, from, report);
 }
 
 static json_t *render_unacked(const struct view *view, const struct row_key *key)

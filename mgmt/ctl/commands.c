@@ -239,7 +239,7 @@ const struct ctl_command ctl_commands[] = {
     /* Clients */
     {"list_connections", COLUMNS, "Lists the connections", 0, ANY_NUMBER,
      "Listing connections ...", "GET connections", .columns = "user peer_host peer_port state",
-     .other_columns = "pid name node vhost host port protocol auth_mechanism ssl peer_cert_subject channels "
+     .other_columns = "pid name node vhost host port protocol auth_mechanism ssl peer_cert_subject channels container_id "
                       "channel_max frame_max timeout client_properties connected_at recv_oct send_oct send_pend "
                       "ssl_protocol ssl_cipher ssl_key_exchange ssl_hash peer_cert_issuer peer_cert_validity recv_cnt "
                       "send_cnt container_id"},
@@ -271,6 +271,10 @@ const struct ctl_command ctl_commands[] = {
     {"delete_super_stream", VHOST " NAME", "Deletes a super stream and its partitions", 1, 1,
      "Deleting a super stream...", "DELETE stream/super-streams/{vhost}/{1}",
      .done = "Super stream {1} has been deleted", .no_vhost = EX_SOFTWARE, .missing = EX_SOFTWARE},
+    {"list_amqp10_connections", COLUMNS, "Lists the connections of AMQP 1.0", 0, ANY_NUMBER,
+     "Listing AMQP 1.0 connections ...", "GET connections?where=protocol%3DAMQP%201-0", .columns = "pid",
+     .other_columns = "name node user vhost container_id host port peer_host peer_port protocol auth_mechanism ssl "
+                      "peer_cert_subject state frame_max timeout client_properties connected_at recv_oct send_oct"},
     {"list_stream_connections", COLUMNS, "Lists the connections of the stream protocol", 0, ANY_NUMBER,
      "Listing stream connections ...", "GET stream/connections", .columns = "node conn_name=name",
      .other_columns = "pid user vhost host port peer_host peer_port protocol auth_mechanism ssl peer_cert_subject "

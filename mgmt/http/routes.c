@@ -149,6 +149,7 @@ const struct api_route api_routes[] = {
     {GET,    FOR_MANAGEMENT,    "connections/{connection}", api_show, &connection_rows, 0},
     {DELETE, FOR_MANAGEMENT,    "connections/{connection}", api_close_connections, &closable_connection_rows, 0},
     {GET,    FOR_MANAGEMENT,    "connections/{connection}/channels", api_list, &channel_rows, 0},
+    {GET,    FOR_MANAGEMENT,    "connections/{connection}/sessions", api_list, &session_rows, 0},
     {GET,    FOR_MANAGEMENT,    "vhosts/{vhost}/connections", api_list, &connection_rows, 0},
     {GET,    FOR_MANAGEMENT,    "vhosts/{vhost}/channels", api_list, &channel_rows, 0},
     {GET,    FOR_MANAGEMENT,    "channels", api_list, &channel_rows, 0},

@@ -87,7 +87,7 @@ api_handler api_put_parameter, api_delete_parameter, api_show_cluster_name, api_
 
 /* clients.c */
 extern const struct collection connection_rows, stream_connection_rows, closable_connection_rows, channel_rows,
-    consumer_rows, unacked_rows;
+    session_rows, consumer_rows, unacked_rows;
 api_handler api_close_connections, api_list_unacked;
 /* Closes the connection with the view's reason, if it is on this node. */
 void connection_close_by_key(const struct view *view, const struct row_key *key);

@@ -34,6 +34,7 @@ struct amqp10_connection {
 
     struct hash_table sessions; /* By channel. */
     struct amqp10_session *last_session;
+    uint32_t channel_end; /* No session has had a channel from here on. */
     uint32_t waiting_sessions;
     struct amqp10_session *renewing; /* The session that waits for a new token to be checked, or NULL. */
 

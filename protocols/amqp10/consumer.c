@@ -191,10 +191,11 @@ static void accept_source(struct amqp10_link *link, const struct attach_request 
     write_symbols(&fields, OUTCOMES);
     write_encoded(&fields, composite_encoded(asked, SOURCE_CAPABILITIES));
     list_writer_end(&fields);
+    link->filter = bytes_copy(composite_bytes(asked, SOURCE_FILTER));
     link->counted = reads_stream(link) ? NULL : queue;
-    amqp10_link_accept(
-        link, request,
-        (struct attach_reply){buffer_bytes(&source), .capabilities = reads_stream(link) ? STREAM_CAPABILITIES : BYTES("")});
+    amqp10_link_accept(link, request,
+                       (struct attach_reply){buffer_bytes(&source),
+                                             .capabilities = reads_stream(link) ? STREAM_CAPABILITIES : BYTES("")});
     buffer_free(&source);
 }
 

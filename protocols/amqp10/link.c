@@ -86,6 +86,7 @@ void amqp10_link_destroy(struct amqp10_link *link)
     link->session->last_link = NULL;
     bytes_free(link->name);
     bytes_free(link->address);
+    bytes_free(link->filter);
     free(link->fault);
     free(link);
 }

@@ -66,6 +66,7 @@ struct amqp10_link {
     bool is_outgoing;
     struct bytes name;
     struct bytes address;      /* As the client gave it, or the broker made it up. NULL data if there is none. */
+    struct bytes filter;       /* The inside of its source's filter set, for operators. */
     struct bytes attach_frame; /* Only in LINK_ATTACHING. */
     struct link_node node;
 
@@ -138,7 +139,13 @@ extern const struct receiver_ops amqp10_receiver_ops;
 
 #define MANAGEMENT_ADDRESS BYTES("/management")
 
-/* source_filter.c. Appends a filter set as a stream consumer's arguments. It refuses what it does not know. */
+/* source_filter.c */
+struct source_filter {
+    struct amqp10_value key, descriptor, value;
+};
+
+struct source_filter amqp10_scan_filter(struct scanner *in);
+/* Appends a filter set as a stream consumer's arguments. It refuses what it does not know. */
 bool amqp10_add_filters(struct buffer *arguments, struct bytes filter_set, struct error *err);
 
 /* coordinator.c. Returns the sender whose transaction has that id, or NULL. */

@@ -11,11 +11,15 @@ static struct bytes key_of(const uint16_t *channel)
     return (struct bytes){(const uint8_t *)channel, sizeof *channel};
 }
 
+struct amqp10_session *amqp10_session_find(const struct amqp10_connection *connection, uint16_t channel)
+{
+    return HASH_FIND(&connection->sessions, key_of(&channel), struct amqp10_session, by_channel);
+}
+
 static struct amqp10_session *find(struct amqp10_connection *connection, uint16_t channel)
 {
     if (!connection->last_session || connection->last_session->channel != channel)
-        connection->last_session =
-            HASH_FIND(&connection->sessions, key_of(&channel), struct amqp10_session, by_channel);
+        connection->last_session = amqp10_session_find(connection, channel);
     return connection->last_session;
 }
 
@@ -245,6 +249,7 @@ static void begin(struct amqp10_connection *connection, uint16_t channel, const 
     list_init(&session->due_links);
     amqp10_dispositions_init(session);
     hash_add(&connection->sessions, &session->by_channel, key_of(&session->channel));
+    connection->channel_end = MAX(connection->channel_end, channel + 1U);
     amqp10_send_due(session);
 
     struct frame_writer frame = amqp10_session_frame(session, TYPE_BEGIN);

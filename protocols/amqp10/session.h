@@ -69,6 +69,7 @@ static inline struct frame_writer amqp10_session_frame(struct amqp10_session *se
 }
 
 /* session.c */
+struct amqp10_session *amqp10_session_find(const struct amqp10_connection *connection, uint16_t channel);
 void amqp10_session_receive(struct amqp10_connection *connection, const struct amqp10_frame *frame);
 /* Sends an end with the error, and frees all its links. */
 void amqp10_session_fail(struct amqp10_session *session, const struct fault *fault);

@@ -59,26 +59,32 @@ static bool add_filter(struct buffer *arguments, const struct filter_kind *kind,
     return arguments->size > size;
 }
 
+struct source_filter amqp10_scan_filter(struct scanner *in)
+{
+    struct source_filter filter;
+    amqp10_scan(in, &filter.key);
+    /* Some clients leave the descriptor out, and have it only as the key. */
+    filter.descriptor = filter.key;
+    struct scanner ahead = *in;
+    if (scan_u8(&ahead) == AMQP10_DESCRIBED)
+        amqp10_scan_as(&ahead, scan_u8(&ahead), &filter.descriptor);
+    amqp10_scan(in, &filter.value);
+    return filter;
+}
+
 bool amqp10_add_filters(struct buffer *arguments, struct bytes filter_set, struct error *err)
 {
     for (struct scanner in = scanner_of(filter_set); in.rest.size;) {
-        struct amqp10_value key, value;
-        amqp10_scan(&in, &key);
-        /* Some clients leave the descriptor out, and have it only as the key. */
-        struct amqp10_value descriptor = key;
-        struct scanner ahead = in;
-        if (scan_u8(&ahead) == AMQP10_DESCRIBED)
-            amqp10_scan_as(&ahead, scan_u8(&ahead), &descriptor);
-        amqp10_scan(&in, &value);
+        struct source_filter filter = amqp10_scan_filter(&in);
         if (in.failed)
             return error_set(err, ERROR_BAD_FRAME, "the source's filters are malformed");
-        const struct filter_kind *kind = find_kind(&descriptor);
+        const struct filter_kind *kind = find_kind(&filter.descriptor);
         if (!kind)
             return error_set(err, ERROR_UNSUPPORTED, "filter '%.*s' is of a kind that is not supported",
-                             BYTES_ARGS(key.bytes));
-        if (!add_filter(arguments, kind, value))
+                             BYTES_ARGS(filter.key.bytes));
+        if (!add_filter(arguments, kind, filter.value))
             return error_set(err, ERROR_SYNTAX, "filter '%.*s' has a value of the wrong type, or is a second %s",
-                             BYTES_ARGS(key.bytes), kind->descriptor);
+                             BYTES_ARGS(filter.key.bytes), kind->descriptor);
     }
     return true;
 }

@@ -186,6 +186,7 @@ export interface Route {
 }
 
 export interface Connection extends Named, Stats {
+  container_id?: string
   user: string
   node: string
   protocol: string
@@ -195,6 +196,28 @@ export interface Connection extends Named, Stats {
   connected_at: number
   timeout: number
   client_properties: Table
+}
+
+export interface Link {
+  link_name: string
+  source_address?: string
+  target_address?: string | null
+  queue_name?: string
+  snd_settle_mode?: string
+  send_settled?: boolean
+  filter?: { name: string; value: unknown }[]
+  delivery_count: number
+  credit: number
+  unconfirmed_messages?: number
+}
+
+export interface Session {
+  channel_number: number
+  incoming_window: number
+  remote_incoming_window: number
+  outgoing_unsettled_deliveries: number
+  incoming_links: Link[]
+  outgoing_links: Link[]
 }
 
 export interface Channel extends Named {

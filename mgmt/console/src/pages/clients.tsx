@@ -5,6 +5,7 @@ import { asText, bytes, count, duration, rate, rateOf, show, showTable, visible 
 import { Close, CloseAll } from "../parts/close"
 import { consumerColumns } from "../parts/consumers"
 import { Await, Card, ConnectionLink, Figures, Heading, Name, QueueLink, State } from "../parts/layout"
+import { Sessions } from "../parts/sessions"
 import { type Column, List, Rows } from "../parts/table"
 import { useVhostFilter } from "../parts/vhost_choice"
 import { useApi } from "../state"
@@ -14,8 +15,8 @@ const SEARCHED = { search_in: "user_provided_name,client_properties.product,user
 
 const traffic = (connection: Connection, name: Measure): string => `${bytes(rateOf(connection, name))}/s`
 
-function clientOf({ client_properties: properties }: Connection): string {
-  return asText(properties.connection_name ?? properties.product ?? "")
+function clientOf({ client_properties: properties, container_id: container }: Connection): string {
+  return asText(properties.connection_name ?? properties.product ?? container ?? "")
 }
 
 const connectionColumns: Column<Connection>[] = [
@@ -173,9 +174,10 @@ export function ConnectionPage({ name }: { name: string }): VNode {
           Heartbeat: connection.timeout ? duration(connection.timeout) : "none",
         }}
       />
-      {connection.protocol !== "stream" && (
+      {connection.protocol === "AMQP 0-9-1" && (
         <List route={`${route}/channels`} noun="channels" columns={channelColumns} />
       )}
+      {connection.container_id !== undefined && <Sessions route={`${route}/sessions`} />}
       <List
         route={path`consumers/${connection.vhost}`}
         noun="consumers"
