@@ -139,7 +139,8 @@ void print_listing(struct invocation *run, const char *target)
     choose_columns(run, &columns);
     print_banner(run, run->command->banner);
     struct buffer query = {0};
-    buffer_format(&query, "%s?columns=stale%s", target, run->command->selects ? ",node,state" : "");
+    buffer_format(&query, "%s%ccolumns=stale%s", target, strchr(target, '?') ? '&' : '?',
+                  run->command->selects ? ",node,state" : "");
     for (size_t i = 0; i < columns.count; i++)
         buffer_format(&query, ",%.*s", BYTES_ARGS(columns.items[i].path));
     const json_t *rows = request(run, retain_buffer(run, &query), NULL, NULL).body;

@@ -104,8 +104,8 @@ const struct fuzz_target fuzz_table = {"table", run_table, seed_table, false};
 struct bytes sample_amqp10(void)
 {
     struct buffer encoded = {0};
-    struct message *message = message_create(
-        &(struct message_parts){BYTES("x"), BYTES("key"), sample_properties(sample_table()), NO_TABLE, BYTES("body")});
+    struct message *message = message_create(&(struct message_parts){
+        BYTES("x"), BYTES("key"), sample_properties(sample_table()), NO_TABLE, .body = BYTES("body")});
     amqp10_encode(&encoded, message);
     message_release(message);
     return literal_keep(&encoded);

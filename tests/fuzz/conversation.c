@@ -4,6 +4,7 @@
 
 #include "amqp/codec/frame.h"
 #include "core/net/http_client.h"
+#include "protocols/amqp10/composite.h"
 #include "store/check/scrubber.h"
 
 enum { MESSAGE_SIZE_MAX = 1024 * 1024, ROUNDS_MAX = 100 };
@@ -49,12 +50,25 @@ static void check_amqp_frame(struct scanner *in)
                   "the broker sent broken properties");
 }
 
+static void check_amqp10_frame(struct scanner *in)
+{
+    struct composite performative;
+    struct error err;
+    struct scanner frame = scanner_of(scan_bytes(in, scan_u32(in) - sizeof(uint32_t)));
+    scan_u32(&frame);
+    cr_assert(!frame.failed, "the broker sent a broken frame");
+    if (frame.rest.size)
+        cr_assert(composite_scan(&performative, &frame, &err), "the broker sent a broken performative: %s", err.text);
+}
+
 /* Whatever a client says, it must get whole frames back. */
 static void check_output(struct bytes output, enum speaker speaker)
 {
     for (struct scanner in = scanner_of(output); in.rest.size && !bytes_start_with(in.rest, BYTES("AMQP"));) {
         if (speaks_amqp(speaker))
             check_amqp_frame(&in);
+        else if (speaker == AMQP10_ONE)
+            check_amqp10_frame(&in);
         else
             cr_assert(scan_long(&in).size >= 4, "the broker sent a broken frame");
     }
@@ -134,6 +148,8 @@ static void connect_talker(struct conversation *conversation, enum speaker speak
     *talker = (struct talker){.link = {.ops = &ops, .peer = address, .local = address}, .is_open = true};
     if (speaks_amqp(speaker))
         amqp_server_accept(&conversation->amqp, &talker->link);
+    else if (speaker == AMQP10_ONE)
+        amqp10_accept(&conversation->amqp10, &talker->link);
     else
         stream_server_accept(&conversation->streams, &talker->link);
 }
@@ -143,7 +159,9 @@ static void connect_talker(struct conversation *conversation, enum speaker speak
 static void log_in(struct conversation *conversation, enum speaker speaker)
 {
     static struct buffer logins[SPEAKER_COUNT];
-    if (logins[speaker].size == 0)
+    if (logins[speaker].size == 0 && speaker == AMQP10_ONE)
+        amqp10_add_login(&logins[speaker]);
+    else if (logins[speaker].size == 0)
         (speaks_amqp(speaker) ? amqp_add_login : stream_add_login)(&logins[speaker], speaker);
     conversation->is_logging_in = true;
     conversation_play(conversation, buffer_bytes(&logins[speaker]));
@@ -162,6 +180,18 @@ static void add_frame(struct buffer *out, enum speaker speaker, struct bytes pay
         buffer_add_u8(out, FRAME_END);
 }
 
+static void add_amqp10_frame(struct buffer *out, struct bytes payload)
+{
+    struct scanner in = scanner_of(payload);
+    uint8_t channel = scan_u8(&in), type = scan_u8(&in), count = scan_u8(&in), size = scan_u8(&in);
+    struct frame_writer frame = frame_writer_begin(out, channel, type);
+    buffer_add(out, scan_bytes(&in, size == UINT8_MAX ? in.rest.size : MIN(size, in.rest.size)));
+    frame.fields.count = count;
+    list_writer_end(&frame.fields);
+    buffer_add(out, in.rest);
+    put_u32(out->data + frame.begin, (uint32_t)(out->size - frame.begin));
+}
+
 static void speak(struct conversation *conversation, enum speaker speaker, enum act act, struct bytes payload)
 {
     struct talker *talker = &conversation->talkers[speaker];
@@ -169,6 +199,8 @@ static void speak(struct conversation *conversation, enum speaker speaker, enum 
         connect_talker(conversation, speaker);
     if (act == ACT_RAW || act == ACT_CONNECT)
         buffer_add(&talker->input, payload);
+    else if (speaker == AMQP10_ONE)
+        add_amqp10_frame(&talker->input, payload);
     else
         add_frame(&talker->input, speaker, payload);
     talker->has_news = true;
@@ -255,6 +287,7 @@ void conversation_open(struct conversation *conversation, struct node *node)
     scrubber_start(node->store, 0, 1024 * MIB);
     amqp_server_init(&conversation->amqp, node->broker,
                      &(struct amqp_options){login, 131072, 2047, 60, MESSAGE_SIZE_MAX, .consumer_timeout = 50000});
+    conversation->amqp10 = (struct amqp10_server){&conversation->amqp.set, "/", 131072, 60, 8, 16, true};
     stream_server_init(&conversation->streams, node->broker,
                        &(struct stream_server_options){login, MESSAGE_SIZE_MAX, 60, MESSAGE_SIZE_MAX});
     mgmt_init(&conversation->mgmt, node->broker,

@@ -1,4 +1,4 @@
-/* conversation.h: clients of all three protocols, played from a script against a node on a simulated disk.
+/* conversation.h: clients of all protocols, played from a script against a node on a simulated disk.
  * A step's kind is an act and a client. A client logs in at its first step, and again after its connection has ended.
  */
 #pragma once
@@ -7,13 +7,15 @@
 #include "bridges/bridges.h"
 #include "fuzz/fuzz.h"
 #include "mgmt/mgmt.h"
+#include "protocols/amqp10/amqp10_protocol.h"
 #include "protocols/stream/stream_protocol.h"
 #include "support/node.h"
 
-enum speaker { AMQP_ONE, AMQP_TWO, STREAM_ONE, STREAM_TWO, SPEAKER_COUNT };
+enum speaker { AMQP_ONE, AMQP_TWO, STREAM_ONE, STREAM_TWO, AMQP10_ONE, SPEAKER_COUNT };
 
 enum act {
-    ACT_FRAME,   /* The payload gets its size. For AMQP it begins with a byte each of type and channel. */
+    ACT_FRAME,   /* The payload gets its size. For AMQP it begins with a byte each of type and channel. For AMQP 1.0 it
+                    begins with a byte each of channel, descriptor, the count of fields, and their size or 255 for all. */
     ACT_HURRY,   /* The same, but it arrives together with what follows. */
     ACT_RAW,     /* The payload is sent as it is. */
     ACT_CONNECT, /* The same, on a new connection that has not logged in. */
@@ -36,6 +38,7 @@ struct talker {
 struct conversation {
     struct node *node;
     struct amqp_server amqp;
+    struct amqp10_server amqp10;
     struct stream_server streams;
     struct mgmt mgmt;
     struct bridge_host bridge_host;
@@ -75,3 +78,7 @@ void amqp_add_login(struct buffer *script, enum speaker speaker);
 void amqp_add_traffic(struct buffer *script);
 void stream_add_login(struct buffer *script, enum speaker speaker);
 void stream_add_traffic(struct buffer *script);
+
+/* In amqp10_seeds.c. The message has a section of each kind. */
+void amqp10_add_login(struct buffer *script);
+struct bytes amqp10_sample_message(const char *to, const char *subject);

@@ -26,7 +26,7 @@ extern const struct fuzz_target fuzz_amqp, fuzz_table, fuzz_stream, fuzz_amqp10,
     fuzz_config, fuzz_http, fuzz_definitions, fuzz_bridge, fuzz_s3, fuzz_objects;
 extern const struct fuzz_target fuzz_http_answer, fuzz_ldap_answer, fuzz_ldap_query;
 
-extern const struct fuzz_target fuzz_token, fuzz_provider;
+extern const struct fuzz_target fuzz_token, fuzz_provider, fuzz_amqp10_codec, fuzz_amqp10_conversation;
 
 /* Makes every CRC-32 zero, so that damage gets past it. */
 extern bool fuzz_skips_checksums;

@@ -6,7 +6,8 @@
 static const struct message_parts *sample(void)
 {
     static struct message_parts parts;
-    parts = (struct message_parts){BYTES("x"), BYTES("key"), BYTES("\x19\0\2\5\0019"), BYTES("V"), BYTES("body")};
+    parts =
+        (struct message_parts){BYTES("x"), BYTES("key"), BYTES("\x19\0\2\5\0019"), BYTES("V"), .body = BYTES("body")};
     return &parts;
 }
 

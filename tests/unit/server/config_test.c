@@ -131,7 +131,7 @@ Test(config, sizes_have_the_units_of_their_key)
 Test(config, tls_is_off_until_a_listener_asks_for_it)
 {
     cr_assert(config.tls_listeners.count == 0 && !config.tls.certfile && !config.tls.verify_peer);
-    cr_assert_eq(config.mechanisms, 1 << MECHANISM_PLAIN | 1 << MECHANISM_AMQPLAIN);
+    cr_assert_eq(config.mechanisms, 1 << MECHANISM_PLAIN | 1 << MECHANISM_AMQPLAIN | 1 << MECHANISM_ANONYMOUS);
     load("listeners.ssl.default = 5671\nssl_options.certfile = c.pem\nssl_options.verify = verify_peer\n"
          "ssl_options.depth = 2\nssl_options.versions.1 = tlsv1.3\nssl_options.versions.2 = tlsv1.1\n"
          "ssl_options.ciphers.1 = A\nssl_options.ciphers.2 = B\nauth_mechanisms.1 = EXTERNAL\n"
@@ -186,7 +186,8 @@ Test(config, a_bad_value_names_file_line_and_key)
         {"default_pass = 'it's'", ":1: default_pass: there is text after the closing quote"},
         {"default_pass = # none", ":1: default_pass: the value is missing; write '' for an empty one"},
         {"ssl_options.verify = true", ":1: ssl_options.verify: expected verify_none or verify_peer, got 'true'"},
-        {"auth_mechanisms.1 = plain", ":1: auth_mechanisms.1: expected PLAIN, AMQPLAIN or EXTERNAL, got 'plain'"},
+        {"auth_mechanisms.1 = plain",
+         ":1: auth_mechanisms.1: expected PLAIN, AMQPLAIN, EXTERNAL or ANONYMOUS, got 'plain'"},
         {"vm_memory_high_watermark.relative = 60",
          ":1: vm_memory_high_watermark.relative: expected a number from 0 to 1, got '60'"},
         {"disk_free_limit.relative = 1.2.3",
