@@ -4,6 +4,7 @@
 
 #define PROTOCOL_HEADER BYTES("AMQP\0\0\x09\x01")
 #define PROTOCOL_HEADER_0_9 BYTES("AMQP\x01\x01\0\x09")
+#define AMQP10_SASL_HEADER BYTES("AMQP\x03\x01\0\0")
 
 /* The upper bound on frames, also when zero (no limit) is negotiated. */
 enum { FRAME_MAX_HIGHEST = 8 * 1024 * 1024 };
@@ -54,8 +55,10 @@ size_t handshake_receive_header(struct amqp_connection *connection, struct bytes
         return hand_over(connection, input);
     connection->state = CONNECTION_STARTING;
     if (!bytes_start_with(input, PROTOCOL_HEADER) && !bytes_start_with(input, PROTOCOL_HEADER_0_9)) {
-        buffer_add(connection_output(&connection->base), PROTOCOL_HEADER);
-        connection_drop(&connection->base, "it does not speak AMQP 0-9-1");
+        /* As in RabbitMQ, only another revision of 0-9 is offered 0-9-1. */
+        bool is_revision = bytes_start_with(input, BYTES("AMQP\0\0\x09"));
+        buffer_add(connection_output(&connection->base), is_revision ? PROTOCOL_HEADER : AMQP10_SASL_HEADER);
+        connection_drop(&connection->base, "it speaks neither AMQP 0-9-1 nor AMQP 1.0");
         return input.size;
     }
     send_start(connection);

@@ -96,7 +96,7 @@ CASE(handshake, a_later_revision_is_answered_with_the_header_of_0_9_1)
 
 CASE(handshake, another_protocol_is_answered_with_a_header_that_the_broker_speaks)
 {
-    amqp_bytes_t answer = LEVERET_DIFFERS("no-amqp-1-0") ? RAW("AMQP\x00\x00\x09\x01") : RAW("AMQP\x03\x01\x00\x00");
+    amqp_bytes_t answer = RAW("AMQP\x03\x01\x00\x00");
     expect_header_answered(RAW("GET / HT"), answer);
     expect_header_answered(RAW("AMQP\x01\x01\x08\x00"), answer);
 }

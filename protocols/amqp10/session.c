@@ -238,7 +238,7 @@ static void begin(struct amqp10_connection *connection, uint16_t channel, const 
         .connection = connection,
         .channel = channel,
         .began = ++connection->base.client.sessions_begun,
-        .base = {&connection->base.client, &connection->base, channel},
+        .base = {&connection->base.client, &connection->base, .number = channel},
         .handle_max = MIN(composite_uint(begin, BEGIN_HANDLE_MAX, UINT32_MAX), connection->server->link_max - 1),
         .next_incoming_id = composite_uint(begin, BEGIN_NEXT_OUTGOING_ID, 0),
         .remote_incoming_window = composite_uint(begin, BEGIN_INCOMING_WINDOW, 0),
