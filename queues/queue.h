@@ -84,7 +84,7 @@ enum outcome {
 /* What only AMQP 1.0 says of a requeue or a reject. Only a queue that counts deliveries keeps it. */
 struct outcome_details {
     bool is_release;          /* The requeue is no failure. */
-    struct bytes annotations; /* A field table to add to the message. Borrowed. */
+    struct bytes annotations; /* To add to the message; see amqp10_with_annotations(). Borrowed. */
 };
 
 /* For one message, over all its modifications. */

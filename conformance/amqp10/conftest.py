@@ -40,7 +40,7 @@ def tls(site):
     domain.set_credentials(f"{folder}/certified.pem", f"{folder}/certified.key", None)
     domain.set_trusted_ca_db(f"{folder}/server.pem")
     domain.set_peer_authentication(proton.SSLDomain.VERIFY_PEER)
-    return TLS_PORT, domain
+    return {"address": (HOST, TLS_PORT), "tls": domain}
 
 
 @pytest.fixture

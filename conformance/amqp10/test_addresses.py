@@ -5,7 +5,7 @@ import pika
 import pytest
 from proton import Terminus
 
-from amqp10 import REJECTED, RELEASED, Client, Ended, Management, bodies, message, name_of
+from amqp10 import REJECTED, RELEASED, Client, Ended, Management, message, name_of
 from harness import eventually
 
 TEMPORARY = {"dynamic": True, "capability": "temporary-queue"}
@@ -35,7 +35,7 @@ def test_targets_name_a_queue_or_an_exchange_percent_encoded(broker, client):
     ("sender", "/queues/missing", "not-found"), ("receiver", "/queues/missing", "not-found"),
     ("sender", "/exchanges/missing/key", "not-found"), ("sender", "/exchange/missing/key", "not-found"),
     ("sender", "/amq/queue/missing", "not-found"), ("receiver", "/amq/queue/missing", "not-found"),
-    ("sender", "/queues/", "invalid-field"), ("receiver", "/queues/", "invalid-field"),
+    ("sender", "/queues/", "invalid-field"), ("sender", "/queues/%", "invalid-field"),
     ("sender", "/exchanges/", "invalid-field"), ("sender", "/exchanges//key", "invalid-field"),
     ("sender", "/exchanges/amq.default/key", "invalid-field"), ("sender", "/exchanges/amq.direct/a/b", "invalid-field"),
     ("sender", "/unknown/a", "invalid-field"), ("receiver", "/exchanges/amq.direct/key", "invalid-field"),
@@ -166,22 +166,12 @@ def test_replies_reach_a_volatile_queue(broker, client):
     assert replies.expect("fixed").message.correlation_id == "request"
     responder.sender().publish("anonymous", address=address)
     assert replies.expect("anonymous").delivery.settled
-    manage = Management(responder)
+    manage = Management(client)
     status, queue = manage("GET", address)
     assert (status, queue["consumer_count"], queue["message_count"]) == (200, 1, 0)
     replies.close()
     eventually(lambda: manage("GET", address)[0] == 404)
     responder.close()
-
-
-def test_a_reply_without_credit_is_dropped(client):
-    replies = client.receiver(credit=0, **VOLATILE)
-    sender = client.sender(replies.terminus.address)
-    sender.send(message("dropped"))
-    assert replies.drain() == []
-    replies.grant(1)
-    sender.send(message("kept"))
-    assert bodies(replies.take(1)) == "kept"
 
 
 def test_a_volatile_queue_needs_a_settled_link(client):

@@ -1,14 +1,17 @@
 """SASL, vhosts, idle timeouts, permissions and alarms."""
+import contextlib
 import select
+import socket
 
 import pytest
 from proton import symbol
 
 from amqp10 import ACCEPTED, Client, Ended, Management, message, name_of
 from amqp10_frames import AMQP_HEADER, SASL_HEADER, Frames
-from harness import eventually, running
+from harness import HOST, eventually, running
 
 UNAUTHORIZED = "amqp:unauthorized-access"
+ELSEWHERE, SECOND_PORT = "192.0.2.1", 26291
 
 
 def is_logged_in_as(broker, client, user):
@@ -41,10 +44,10 @@ def test_anonymous_is_guest(broker):
 
 def test_external_is_the_user_of_the_certificate(broker, tls):
     with pytest.raises(Ended, match=UNAUTHORIZED):
-        broker.connect(mechanism="EXTERNAL", tls=tls)
+        broker.connect(mechanism="EXTERNAL", **tls)
     broker.api("PUT", "users/certified", {"password_hash": "", "tags": ""})
     broker.api("PUT", "permissions/%2F/certified", {"configure": "", "write": ".*", "read": ""})
-    assert is_logged_in_as(broker, broker.connect(mechanism="EXTERNAL", tls=tls), "certified")
+    assert is_logged_in_as(broker, broker.connect(mechanism="EXTERNAL", **tls), "certified")
 
 
 def test_external_needs_a_certificate(broker):
@@ -86,18 +89,28 @@ def test_the_broker_sends_empty_frames_to_a_client_with_an_idle_timeout(broker):
 # ---- Other settings ----
 
 @pytest.fixture(scope="module")
-def strict(tmp_path_factory):
-    """A node behind a proxy, which is how a client can come from elsewhere."""
+def elsewhere():
+    """An address that is not loopback, if this network namespace has been given it; see ../README.md."""
+    with socket.socket() as probe, contextlib.suppress(OSError):
+        probe.bind((ELSEWHERE, 0))
+        return ELSEWHERE
+    return HOST
+
+
+@pytest.fixture(scope="module")
+def strict(tmp_path_factory, elsewhere):
+    """To tell a client from elsewhere, Leveret asks the proxy, and RabbitMQ looks at the listener's address."""
     with running(tmp_path_factory.mktemp("strict"), "anonymous_login_user = visitor", "anonymous_login_pass = secret",
-                 "loopback_users.visitor = true", "heartbeat = 1", "proxy_protocol = true",
+                 "loopback_users.visitor = true", "loopback_users.guest = false", "heartbeat = 1",
+                 "proxy_protocol = true", f"listeners.tcp.2 = {elsewhere}:{SECOND_PORT}",
                  "deprecated_features.permit.amqp_address_v1 = false", first=4) as site:
         site.api("PUT", "users/visitor", {"password": "secret", "tags": ""})
         site.api("PUT", "permissions/%2F/visitor", {"configure": ".*", "write": ".*", "read": ".*"})
         yield site
 
 
-def proxied(site, address="127.0.0.1", **options):
-    return Client(site.node, preamble=f"PROXY TCP4 {address} {address} 1 2\r\n".encode(), **options)
+def proxied(site, *login, origin="127.0.0.1", **options):
+    return Client(site.node, *login, preamble=f"PROXY TCP4 {origin} {origin} 1 2\r\n".encode(), **options)
 
 
 def test_anonymous_logs_in_with_the_configured_user_and_password(strict):
@@ -111,9 +124,12 @@ def test_anonymous_logs_in_with_the_configured_user_and_password(strict):
 
 
 @pytest.mark.parametrize("mechanism", ["ANONYMOUS", "PLAIN"])
-def test_a_loopback_user_cannot_come_from_elsewhere(strict, mechanism):
+def test_a_loopback_user_cannot_come_from_elsewhere(strict, elsewhere, mechanism):
+    remote = {"origin": ELSEWHERE, "address": (elsewhere, SECOND_PORT)}
+    proxied(strict, "guest", "guest", **remote).close()
+    proxied(strict, "visitor", "secret", mechanism).close()
     with pytest.raises(Ended):
-        proxied(strict, "192.0.2.1", mechanism=mechanism)
+        proxied(strict, "visitor", "secret", mechanism, **remote)
 
 
 def test_the_broker_closes_a_silent_connection_and_keeps_one_that_sends_empty_frames(strict):

@@ -83,18 +83,6 @@ def test_credit_counts_from_the_receivers_delivery_count(broker, client, kind):
     assert bodies(client.receiver(queue, credit=0).drain()) == "c d"
 
 
-def test_an_echo_tells_the_state_of_a_session_and_of_a_senders_link(broker):
-    frames = broker.connect(kind=Frames)
-    granted = frames.attach_sender(0, broker.queue(), delivery_count=7)
-    frames.transfer(0, 0, section(DATA, b"a"), settled=True)
-    frames.flow(echo=True)
-    state = frames.expect("flow")
-    assert (state.handle, state.next_incoming_id) == (None, 1)
-    frames.flow(handle=0, delivery_count=8, credit=granted.credit - 1, echo=True)
-    state = frames.expect("flow")
-    assert (state.handle, state.delivery_count, state.credit) == (0, 8, granted.credit - 1)
-
-
 def test_a_window_of_one_frame_gets_one_frame_at_a_time(broker, client, kind):
     queue, body = broker.queue(kind), random.Random(1).randbytes(3000)
     sender = client.sender(queue)
@@ -105,8 +93,9 @@ def test_a_window_of_one_frame_gets_one_frame_at_a_time(broker, client, kind):
     for _ in range(2):
         payload, has_more = b"", True
         while has_more:
-            frames.flow(0, echo=True)
-            assert frames.receive().kind == "flow"
+            # No transfer may come before the answers to these.
+            frames.attach_sender(1, None)
+            frames.call("detach", handle=1, closed=True)
             frames.flow(1)
             transfer = frames.expect("transfer")
             assert transfer.size <= 512
@@ -156,16 +145,6 @@ def test_the_frames_of_two_links_may_interleave(broker, client):
         answer = frames.expect("disposition")
         assert (answer.first, answer.settled, answer.state.descriptor) == (handle, True, ACCEPTED)
     client.receiver(queue).expect("link1 link0")
-
-
-def test_an_aborted_delivery_is_dropped(broker, client, kind):
-    queue = broker.queue(kind)
-    sender = client.sender(queue)
-    delivery = sender.begin(section(DATA, bytes(300_000)))
-    client.pump()
-    delivery.abort()
-    sender.publish("whole")
-    assert bodies(client.receiver(queue, credit=0).drain()) == "whole"
 
 
 def test_one_disposition_settles_a_range_across_links(broker, client, kind):

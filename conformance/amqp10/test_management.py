@@ -114,8 +114,7 @@ def binding(source, queue):
     ("PUT", "/exchanges/{}", {"type": "unknown"}, 400),
     ("DELETE", "/exchanges/amq.direct", None, 403),
     ("POST", "/bindings", binding("amq.direct", "missing"), 400),
-    ("POST", "/bindings", binding("missing", "missing"), 400),
-    ("GET", "/bindings?src=amq.direct", None, 400)])
+    ("POST", "/bindings", binding("missing", "missing"), 400)])
 def test_the_status_of_a_request(broker, manage, method, path, body, status):
     queue = broker.declare()
     answer = manage(method, path.format(queue), body)

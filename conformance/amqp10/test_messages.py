@@ -99,15 +99,15 @@ def test_the_header_and_the_annotations_are_kept_but_not_delivery_annotations(br
         {"x-stream-offset": 0} if any_kind == "stream" else {})
 
 
-@pytest.mark.parametrize("header, durable", [(b"", False), (section(HEADER, []), False), (DURABLE, True)],
-                         ids=["absent", "empty", "durable"])
-def test_durability_is_the_headers(broker, client, header, durable):
+@pytest.mark.parametrize("header, mode", [(b"", None), (section(HEADER, []), None), (section(HEADER, [False]), 1),
+                                          (DURABLE, 2)], ids=["absent", "empty", "transient", "durable"])
+def test_durability_is_the_headers(broker, client, header, mode):
     queue = broker.queue()
     sender = client.sender(queue)
     for _ in range(2):
         sender.send(header + section(DATA, b"a"))
-    assert client.receiver(queue, credit=1).get().message.durable == durable
-    assert get_091(broker, queue)[0].delivery_mode == 1 + durable
+    assert client.receiver(queue, credit=1).get().message.durable == (mode == 2)
+    assert get_091(broker, queue)[0].delivery_mode == mode
 
 
 # ---- AMQP 0-9-1 ----
@@ -127,7 +127,7 @@ def convert(broker, client, encoded, kind="classic"):
 
 
 def test_a_message_is_converted_to_amqp_091(broker, client, any_kind):
-    simple = {"text": "é", "long": -1, "int": int32(2), "short": short(3), "byte": byte(4), "ubyte": ubyte(5),
+    simple = {"text": "é", "long": 1, "int": int32(-2), "short": short(3), "byte": byte(4), "ubyte": ubyte(5),
               "ushort": ushort(6), "uint": uint(7), "ulong": ulong(8), "flag": True, "null": None,
               "symbol": symbol("s"), "binary": b"\xff"}
     properties, body = convert(broker, client, message(
@@ -167,7 +167,7 @@ def test_another_body_stays_encoded_and_comes_back(broker, client, encoded):
     assert properties.type == "amqp-1.0" and decode(body)[0] == decode(encoded)[0]
     queue = broker.queue()
     broker.site.channel.basic_publish("", name_of(queue), body, properties)
-    assert client.receiver(queue).get().bare == body
+    assert decode(client.receiver(queue).get().bare)[0] == decode(encoded)[0]
 
 
 def test_a_message_is_converted_from_amqp_091(broker, client, any_kind):

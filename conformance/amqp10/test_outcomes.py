@@ -73,7 +73,7 @@ def test_the_annotations_of_modified_keep_their_types(broker, client):
     client.sender(queue).publish("a")
     receiver = client.receiver(queue)
     given = {"x-time": timestamp(1234567), "x-symbol": symbol("s"), "x-ulong": ulong(1 << 63), "x-uint": uint(1),
-             "x-uuid": uuid.UUID(int=5), "x-binary": b"b", "x-map": {symbol("k"): 1.5}, "x-null": None}
+             "x-uuid": uuid.UUID(int=5), "x-binary": b"b", "x-map": {symbol("k"): 1.5}}
     receiver.expect("a").settle(MODIFIED, annotations=given)
     got = receiver.expect("a").annotations
     assert {key: repr(got[key]) for key in given} == {key: repr(value) for key, value in given.items()}

@@ -23,7 +23,8 @@ struct amqp10_body_place {
 
 struct amqp10_body_place amqp10_encode_delivery(struct buffer *out, const struct message *message,
                                                 struct amqp10_attempt attempt);
-/* Returns a copy that has the entries of the field table `table` as annotations, and as headers. */
+/* Returns a copy that has the entries of the field table `table` as annotations, and as headers. Each field is a binary
+ * with one AMQP 1.0 value, which so keeps its type. */
 struct message *amqp10_with_annotations(const struct message *message, struct bytes table);
 
 /* ---- In streams ---- */

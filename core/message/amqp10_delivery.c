@@ -236,8 +236,23 @@ static void add_merged_annotations(struct buffer *out, struct bytes annotations,
         if (!amqp10_header_is_annotation(key, field))
             continue;
         amqp10_add_sized(out, AMQP10_SYMBOL, key);
-        amqp10_add_field(out, field, AMQP10_COMPACT);
+        buffer_add(out, field.value);
     }
+}
+
+static void add_merged_headers(struct buffer *out, struct bytes headers, struct bytes table)
+{
+    struct buffer converted = {0};
+    struct bytes key;
+    struct field field;
+    for (struct scanner in = scanner_of(table); table_next(&in, &key, &field);) {
+        struct amqp10_value value = amqp10_list_item(field.value, 0);
+        size_t size = converted.size;
+        if (!amqp10_add_header(&converted, key, &value))
+            converted.size = size;
+    }
+    table_add_merged(out, headers, buffer_bytes(&converted));
+    buffer_free(&converted);
 }
 
 struct message *amqp10_with_annotations(const struct message *message, struct bytes table)
@@ -253,7 +268,7 @@ struct message *amqp10_with_annotations(const struct message *message, struct by
     }
     struct properties properties;
     message_decode_properties(message, &properties);
-    table_add_merged(&headers, properties_get(&properties, PROPERTY_HEADERS), table);
+    add_merged_headers(&headers, properties_get(&properties, PROPERTY_HEADERS), table);
     properties_set(&properties, PROPERTY_HEADERS, buffer_bytes(&headers));
     struct message *modified = message_compose(&parts, &properties);
     modified->flags |= message->flags & MESSAGE_HISTORY_FLAGS;

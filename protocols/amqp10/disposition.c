@@ -97,17 +97,23 @@ void amqp10_dispositions_close(struct amqp10_session *session)
 
 static bool read_annotations(struct buffer *table, struct bytes map, struct error *err)
 {
-    if (map.size > ANNOTATIONS_SIZE_MAX || !amqp10_map_to_table(table, map) || table->size > ANNOTATIONS_SIZE_MAX ||
-        table_count(buffer_bytes(table)) > ANNOTATIONS_COUNT_MAX)
-        return error_set(err, ERROR_SYNTAX,
-                         "the annotations of `modified` must be a map of up to %d symbols and %d bytes",
-                         ANNOTATIONS_COUNT_MAX, ANNOTATIONS_SIZE_MAX);
-    struct scanner in = scanner_of(buffer_bytes(table));
-    struct bytes key;
-    for (struct field field; table_next(&in, &key, &field);)
-        if (!bytes_start_with(key, BYTES("x-")) || bytes_equal(key, BYTES("x-death")))
-            return error_set(err, ERROR_SYNTAX, "`modified` cannot set the annotation '%.*s'", BYTES_ARGS(key));
-    return true;
+    /* They become headers too, and converting them shows whether they are malformed inside. */
+    bool is_valid = map.size <= ANNOTATIONS_SIZE_MAX && amqp10_map_to_table(table, map);
+    table->size = 0;
+    for (struct scanner in = scanner_of(map); is_valid && in.rest.size;) {
+        struct amqp10_value key;
+        amqp10_scan(&in, &key);
+        struct bytes value = in.rest;
+        amqp10_scan(&in, &(struct amqp10_value){0});
+        value.size -= in.rest.size;
+        if (!bytes_start_with(key.bytes, BYTES("x-")) || bytes_equal(key.bytes, BYTES("x-death")))
+            return error_set(err, ERROR_SYNTAX, "`modified` cannot set the annotation '%.*s'", BYTES_ARGS(key.bytes));
+        table_add(table, key.bytes, (struct field){FIELD_BINARY, value});
+    }
+    return (is_valid && table->size <= ANNOTATIONS_SIZE_MAX &&
+            table_count(buffer_bytes(table)) <= ANNOTATIONS_COUNT_MAX) ||
+           error_set(err, ERROR_SYNTAX, "the annotations of `modified` must be a map of up to %d symbols and %d bytes",
+                     ANNOTATIONS_COUNT_MAX, ANNOTATIONS_SIZE_MAX);
 }
 
 static bool read_outcome(struct tag_settlement *settlement, struct buffer *annotations, const struct composite *outcome,

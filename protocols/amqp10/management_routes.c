@@ -88,6 +88,12 @@ static bool put_queue(struct management_call *call, const struct route_input *in
                               .auto_delete = flag_of(input->fields, "auto_delete", false),
                               .arguments = arguments_of(input->fields)};
     call->is_new = !declared_queue_find(client_of(call)->vhost, spec.name);
+    /* As in RabbitMQ, flags that the type does not take are no conflict. */
+    enum queue_type type;
+    if (call->is_new && (!spec.durable || spec.exclusive || spec.auto_delete) &&
+        queue_type_find(table_string(spec.arguments, BYTES("x-queue-type")), &type, &(struct error){0}) &&
+        queue_traits(type).is_replicated)
+        call->status = MANAGEMENT_BAD_REQUEST;
     return broker_declare_queue(client_of(call), spec, &call->name, request);
 }
 

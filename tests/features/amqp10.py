@@ -2,16 +2,16 @@
 import collections
 import itertools
 import select
+import socket
 import time
 
 import proton
 from proton import Delivery, Described, Endpoint, Link, Message, Terminus, symbol, ulong
 
 from harness import HOST, PATIENCE
-from wire import dial
 
 ACCEPTED, REJECTED, RELEASED, MODIFIED = Delivery.ACCEPTED, Delivery.REJECTED, Delivery.RELEASED, Delivery.MODIFIED
-TRANSACTIONAL_STATE = 0x34
+DECLARE, DISCHARGE, TRANSACTIONAL_STATE = 0x31, 0x32, 0x34
 HEADER, DELIVERY_ANNOTATIONS, ANNOTATIONS, PROPERTIES, APPLICATION, DATA, SEQUENCE, VALUE, FOOTER = range(0x70, 0x79)
 FIRST = {"rabbitmq:stream-offset-spec": "first"}
 
@@ -104,7 +104,7 @@ class LinkEnd:
         self.client, self.link = client, link
         terminus.address, terminus.dynamic = address, dynamic
         if capability:
-            terminus.capabilities.put_object(symbol(capability))
+            terminus.capabilities.put_object(proton.Array(proton.UNDESCRIBED, proton.Data.SYMBOL, symbol(capability)))
         for name, value in terminus_fields.items():
             setattr(terminus, name, value)
         link.snd_settle_mode = Link.SND_SETTLED if settled else Link.SND_UNSETTLED
@@ -226,11 +226,35 @@ class Management:
         return int(response.subject), response.body
 
 
+class Coordinator:
+    def __init__(self, client, **options):
+        self.link = client.sender(type=Terminus.COORDINATOR, **options)
+
+    def declare(self):
+        return self.link.send(section(VALUE, Described(ulong(DECLARE), [None]))).remote.data[0]
+
+    def start_discharge(self, transaction, fails=False):
+        return self.link.start(section(VALUE, Described(ulong(DISCHARGE), [transaction, fails])))
+
+    def discharge(self, transaction, fails=False):
+        """Returns the condition of a refusal, or None."""
+        delivery = self.start_discharge(transaction, fails)
+        return None if self.link.wait(lambda: delivery.remote_state) == ACCEPTED else delivery.remote.condition.name
+
+
+def settle_in(transaction, received, outcome=ACCEPTED, *fields):
+    received.delivery.local.data = [transaction, Described(ulong(int(outcome)), list(fields))]
+    received.delivery.update(TRANSACTIONAL_STATE)
+    received.delivery.settle()
+    received.receiver.client.pump()
+
+
 class Client:
-    def __init__(self, node, user="guest", password="guest", mechanism="PLAIN", hostname=HOST, tls=None,
-                 preamble=b"", **transport_fields):
-        """`tls` is a port and an SSLDomain. The preamble goes before the protocol header."""
-        self.socket, self.receivers = dial(tls[0] if tls else node.port), []
+    def __init__(self, node, user="guest", password="guest", mechanism="PLAIN", hostname=HOST, address=None,
+                 tls=None, preamble=b"", **transport_fields):
+        """`tls` is an SSLDomain. The preamble goes before the protocol header."""
+        self.socket, self.receivers = socket.create_connection(address or (HOST, node.port), PATIENCE), []
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.socket.sendall(preamble)
         self.connection, self.transport = proton.Connection(), proton.Transport()
         self.connection.container, self.connection.hostname = "tests", hostname
@@ -241,7 +265,7 @@ class Client:
         for name, value in transport_fields.items():
             setattr(self.transport, name, value)
         if tls:
-            proton.SSL(self.transport, tls[1])
+            proton.SSL(self.transport, tls)
         self.transport.bind(self.connection)
         self.connection.open()
         self.wait(lambda: self.connection.state & Endpoint.REMOTE_ACTIVE)

@@ -1,0 +1,624 @@
+"""AMQP 1.0, where Leveret does more than RabbitMQ, or differs on purpose. conformance/amqp10 has what they share."""
+import contextlib
+import struct
+import threading
+import time
+
+import pytest
+from proton import Described, Terminus, symbol, ulong
+
+from amqp10 import ACCEPTED, ANNOTATIONS, APPLICATION, DATA, FIRST, MODIFIED, PROPERTIES, REJECTED, RELEASED
+from amqp10 import DECLARE, TRANSACTIONAL_STATE, VALUE, Coordinator, Ended, Management, SharedSite, bodies, encode
+from amqp10 import message, name_of, section, settle_in, symbols
+from amqp10_frames import SASL_HEADER, Frames, composite, frame
+from backends import Service
+from harness import PATIENCE, eventually, running
+from streams import await_group
+from tokens import CHAIN, Signer
+
+KEY = Signer("key", "ES256")
+SHARED = {"x-stream-group": "g", "x-stream-group-mode": "shared"}
+
+
+class Gate:
+    """Decides for the HTTP back end. It refuses names that end in `closed`, and answers only while it is open."""
+
+    def __init__(self):
+        self.is_open, self.is_asked = threading.Event(), threading.Event()
+        self.is_open.set()
+
+    def decide(self, path, fields):
+        if path == "user":
+            return "allow" if fields["password"] == "outside" else "deny"
+        self.is_asked.set()
+        self.is_open.wait(PATIENCE)
+        return "deny" if any(value.endswith("closed") for value in fields.values()) else "allow"
+
+    @contextlib.contextmanager
+    def shut(self):
+        self.is_asked.clear()
+        self.is_open.clear()
+        try:
+            yield
+        finally:
+            self.is_open.set()
+
+
+GATE = Gate()
+
+
+@pytest.fixture(scope="module")
+def three(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("amqp10")
+    with Service(GATE.decide) as service, running(folder, *CHAIN, "auth_backends.3 = http", KEY.setting(folder),
+                                                  *service.settings(), count=3, first=6) as site:
+        yield site
+
+
+@pytest.fixture(params=["leader", "elsewhere"])
+def either(three, request):
+    """Its clients go to the node that leads the queues, or to another."""
+    with contextlib.closing(SharedSite(three)) as shared:
+        shared.node = three.nodes[0 if request.param == "leader" else -1]
+        yield shared
+
+
+@pytest.fixture
+def shared(three):
+    with contextlib.closing(SharedSite(three)) as shared:
+        yield shared
+
+
+def contents(shared, queue):
+    """The messages that are ready."""
+    receiver = shared.connect().receiver(queue, credit=0, settled=True)
+    return bodies(receiver.drain())
+
+
+# ---- Transactions ----
+
+def begin_move(shared, kind, separate=False):
+    """Takes `a` from a source that has `a b`, and sends `A` to a destination, in a transaction that is left open."""
+    source, destination, client = shared.queue(kind), shared.queue(kind), shared.connect()
+    client.sender(source).publish("a b")
+    coordinator = Coordinator(client, session=client.begin() if separate else None)
+    transaction = coordinator.declare()
+    receiver = client.receiver(source, credit=1, session=client.begin() if separate else None)
+    settle_in(transaction, receiver.expect("a"))
+    sent = client.sender(destination).send(message("A"), transaction)
+    assert sent.remote.data == [transaction, Described(ulong(int(ACCEPTED)), [])]
+    assert contents(shared, destination) == ""
+    return coordinator, transaction, receiver, destination
+
+
+@pytest.mark.parametrize("separate", [False, True], ids=["one session", "three sessions"])
+def test_a_commit_applies_publishes_and_outcomes(either, kind, separate):
+    coordinator, transaction, receiver, destination = begin_move(either, kind, separate)
+    assert coordinator.discharge(transaction) is None
+    assert coordinator.discharge(transaction) == "amqp:transaction:unknown-id"
+    receiver.client.close()
+    assert (contents(either, receiver.link.source.address), contents(either, destination)) == ("b", "A")
+
+
+@pytest.mark.parametrize("ending", ["rollback", "coordinator", "its session", "connection"])
+def test_a_transaction_that_is_not_committed_gives_its_messages_back(either, kind, ending):
+    coordinator, transaction, receiver, destination = begin_move(either, kind, separate=True)
+    client = receiver.client
+    {"rollback": lambda: coordinator.discharge(transaction, fails=True), "coordinator": coordinator.link.close,
+     "its session": lambda: client.end(coordinator.link.link.session), "connection": client.close}[ending]()
+    again = either.connect().receiver(receiver.link.source.address).take(2)
+    assert sorted((got.body, got.message.first_acquirer) for got in again) == [("a", False), ("b", True)]
+    assert contents(either, destination) == ""
+
+
+def test_a_commit_fails_if_a_session_has_ended_with_its_settlements(either, kind):
+    coordinator, transaction, receiver, destination = begin_move(either, kind, separate=True)
+    receiver.client.end(receiver.link.session)
+    assert coordinator.discharge(transaction) == "amqp:transaction:rollback"
+    assert sorted(contents(either, receiver.link.source.address).split()) == ["a", "b"]
+    assert contents(either, destination) == ""
+
+
+def test_a_settlement_outlasts_its_link(either, kind):
+    coordinator, transaction, receiver, destination = begin_move(either, kind)
+    receiver.close()
+    assert coordinator.discharge(transaction) is None
+    receiver.client.close()
+    assert (contents(either, receiver.link.source.address), contents(either, destination)) == ("b", "A")
+
+
+def test_a_commit_survives_the_deletion_of_its_queues(either, kind):
+    coordinator, transaction, receiver, destination = begin_move(either, kind)
+    for queue in receiver.link.source.address, destination:
+        either.site.channel.queue_delete(name_of(queue))
+    with pytest.raises(Ended, match="link amqp:resource-deleted"):
+        receiver.wait()
+    assert coordinator.discharge(transaction) is None
+
+
+def test_transactions_of_one_link_are_independent(shared):
+    queue, client = shared.queue("quorum"), shared.connect()
+    coordinator, sender = Coordinator(client), client.sender(queue)
+    first, second, third = (coordinator.declare() for _ in range(3))
+    for transaction, body in (first, "1"), (second, "2"), (third, "3"), (None, "plain"), (first, "1"):
+        sender.send(message(body), transaction)
+    assert [coordinator.discharge(third), coordinator.discharge(second, True), coordinator.discharge(first)] == [None] * 3
+    assert sender.send(message("late"), first).remote.condition.name == "amqp:transaction:unknown-id"
+    assert contents(shared, queue) == "plain 3 1 1"
+
+
+def test_a_transaction_holds_every_outcome(either):
+    (queue, dead), client = either.queue_with_dead_letters("quorum"), either.connect()
+    client.sender(queue).publish("rejected released modified")
+    coordinator, receiver = Coordinator(client), client.receiver(queue)
+    transaction = coordinator.declare()
+    rejected, released, modified = receiver.take(3)
+    settle_in(transaction, rejected, REJECTED)
+    settle_in(transaction, released, RELEASED)
+    settle_in(transaction, modified, MODIFIED, True, False, symbols({"x-opt-note": "held"}))
+    assert receiver.drain() == []
+    assert coordinator.discharge(transaction) is None
+    receiver.grant(2)
+    assert {got.body: got.annotations.get("x-opt-note") for got in receiver.take(2)} == {
+        "released": None, "modified": "held"}
+    client.receiver(dead).expect("rejected")
+
+
+def test_a_refused_message_makes_the_commit_fail(shared):
+    queue, client = shared.queue(), shared.connect()
+    coordinator, sender = Coordinator(client), client.sender()
+    transaction = coordinator.declare()
+    for address in queue, "/exchanges/missing":
+        sender.send(message("a", address=address), transaction)
+    assert coordinator.discharge(transaction) == "amqp:transaction:rollback"
+    assert contents(shared, queue) == ""
+
+
+def test_a_commit_that_a_full_queue_refuses_keeps_the_source(shared):
+    source, client = shared.queue(), shared.connect()
+    client.sender(source).publish("a")
+    coordinator = Coordinator(client)
+    transaction, receiver = coordinator.declare(), client.receiver(source)
+    settle_in(transaction, receiver.expect("a"))
+    client.sender(shared.queue(max_length=0, overflow="reject-publish")).send(message(), transaction)
+    assert coordinator.discharge(transaction)
+    receiver.expect("a")
+
+
+def test_open_transactions_are_bounded(shared):
+    coordinator = Coordinator(shared.connect())
+    last = [coordinator.declare() for _ in range(1024)][-1]
+    refused = coordinator.link.send(section(VALUE, Described(ulong(DECLARE), [])))
+    assert refused.remote.condition.name == "amqp:resource-limit-exceeded"
+    coordinator.discharge(last)
+    assert coordinator.declare()
+
+
+# ---- Settle mode second ----
+
+def test_a_publisher_in_mode_second_settles_first(either, kind):
+    queue = either.queue(kind)
+    sender = either.connect().sender(queue, second=True)
+    assert sender.link.remote_rcv_settle_mode == sender.link.RCV_SECOND
+    delivery = sender.send(message("a"))
+    assert (delivery.remote_state, delivery.settled) == (ACCEPTED, False)
+    delivery.settle()
+    sender.publish("b")
+    assert contents(either, queue) == "a b"
+
+
+@pytest.mark.parametrize("any_kind", ["classic", "quorum", "stream"])
+@pytest.mark.parametrize("outcome", [ACCEPTED, REJECTED, RELEASED, MODIFIED], ids=str)
+def test_a_consumer_in_mode_second_hears_when_its_outcome_holds(either, any_kind, outcome):
+    queue, client = either.queue(any_kind), either.connect()
+    receiver = client.receiver(queue, credit=1, second=True)
+    client.sender(queue).publish("a")
+    received = receiver.expect("a")
+    received.update(outcome)
+    receiver.wait(lambda: received.delivery.settled)
+    assert received.delivery.remote_state == outcome
+    client.close()
+    assert contents(either, queue) == ("a" if outcome in (RELEASED, MODIFIED) and any_kind != "stream" else "")
+
+
+# ---- Sources ----
+
+@pytest.mark.parametrize("address", [None, "/topic/temporary"])
+def test_a_plain_dynamic_source_and_a_topic_get_a_temporary_queue(shared, address):
+    def exclusive_queues():
+        return {row["name"] for row in shared.site.api("GET", "queues") if row["exclusive"]}
+    before, client = exclusive_queues(), shared.connect()
+    receiver = client.receiver(address, dynamic=not address)
+    shared.connect().sender(receiver.terminus.address).publish("a")
+    receiver.expect("a")
+    name, = eventually(lambda: exclusive_queues() - before)
+    receiver.close()
+    eventually(lambda: name not in exclusive_queues())
+
+
+@pytest.mark.parametrize("queue_kind, options, error", [
+    ("classic", {"filters": {"amqp:sql-filter": "a = 1"}}, "not-implemented: only a stream takes filters"),
+    ("quorum", {"filters": FIRST}, "not-implemented: only a stream takes filters"),
+    ("classic", {"distribution_mode": Terminus.DIST_MODE_COPY}, "not-implemented: .* distribution mode copy"),
+    ("stream", {"filters": {"apache.org:selector-filter:string": "a = 1"}}, "not-implemented: filter 'apache"),
+    ("stream", {"filters": {"amqp:sql-filter": "a = = 1"}}, "precondition-failed: .* at byte 5, expected a value"),
+    ("stream", {"filters": {"amqp:sql-filter": 1}}, "invalid-field: .* wrong type"),
+    ("stream", {"filters": {"amqp:properties-filter": symbols({"colour": 1})}}, "precondition-failed: .*'colour'"),
+    ("stream", {"filters": {"amqp:application-properties-filter": {"n": [1]}}}, "precondition-failed: .*simple type"),
+    ("stream", {"filters": {"rabbitmq:stream-offset-spec": None}}, "precondition-failed"),
+    ("stream", {"filters": {"amqp:sql-filter": "TRUE"}, "properties": SHARED}, "precondition-failed: .* no filter"),
+    ("stream", {"filters": {"rabbitmq:stream-filter": "a"}, "properties": SHARED}, "precondition-failed: .* no filter"),
+    ("stream", {"properties": SHARED | {"x-stream-group-mode": "?"}}, "precondition-failed: .*x-stream-group-mode"),
+    ("stream", {"filters": {"rabbitmq:stream-offset-spec": "soon"}}, "precondition-failed")])
+def test_a_source_that_cannot_be_served_as_asked_is_refused(either, queue_kind, options, error):
+    queue, client = either.queue(queue_kind), either.connect()
+    with pytest.raises(Ended, match=f"link amqp:{error}"):
+        client.receiver(queue, **options)
+    receiver = client.receiver(queue)
+    client.sender(queue).publish("a")
+    receiver.expect("a")
+
+
+def test_sql_keywords_may_be_in_lower_case(shared):
+    stream, client = shared.queue("stream"), shared.connect()
+    sender, receiver = client.sender(stream), client.receiver(stream, filters={"amqp:sql-filter": "not n = 1 and true"})
+    for number in 1, 2:
+        sender.publish(str(number), properties={"n": number})
+    receiver.expect("2")
+
+
+def test_a_consumer_group_resumes_where_it_left_off(either):
+    stream, client = either.queue("stream"), either.connect()
+    client.sender(stream).publish("a b c")
+    options = {"filters": FIRST, "properties": {"x-stream-group": "g"}}
+    member = client.receiver(stream, credit=2, **options)
+    member.expect("a b")[0].settle()
+    await_group(either.site, stream=name_of(stream), offset=1, members=1)
+    successor = client.receiver(stream, **options)
+    assert successor.drain() == []
+    successor.grant(5)
+    member.close()
+    successor.expect("b c")
+
+
+def test_the_members_of_a_shared_group_compete_within_their_credit(either):
+    stream, client = either.queue("stream"), either.connect()
+    client.sender(stream).publish("a b c d")
+    options = {"filters": FIRST, "properties": SHARED}
+    first = client.receiver(stream, credit=2, **options)
+    a, b = first.expect("a b")
+    second = client.receiver(stream, credit=0, **options)
+    c, d = second.drain()
+    for received in a, c, d:
+        received.settle()
+    b.settle(RELEASED)
+    second.grant(1)
+    again = second.expect("b")
+    assert not again.message.first_acquirer and again.bare == b.bare
+    again.settle()
+    await_group(either.site, stream=name_of(stream), offset=4, members=2)
+
+
+def test_message_groups_go_by_group_id(shared, kind):
+    queue, client = shared.queue(kind, message_group_header="key"), shared.connect()
+    sender = client.sender(queue)
+    for body in "a1", "a2", "b1":
+        sender.publish(body, group_id=body[0])
+    sender.publish("b2", group_id="c", properties={"key": "b"})
+    receiver = client.receiver(queue, credit=0)
+    a1, b1 = receiver.drain()
+    receiver.grant(2)
+    for received, following in (b1, "b2"), (a1, "a2"):
+        received.settle()
+        receiver.expect(following)
+
+
+@pytest.mark.parametrize("any_kind", ["classic", "quorum", "stream"])
+def test_deduplication_goes_by_message_id(shared, any_kind):
+    queue, client = shared.queue(any_kind, deduplication_window=3600_000), shared.connect()
+    sender, receiver = client.sender(queue), client.receiver(queue)
+    for key in "text", ulong(7), b"\xff", "x" * 300:
+        sender.publish("first copy", id=key)
+    sender.publish("keyless keyless")
+    receiver.expect("first first first first keyless keyless")
+
+
+# ---- Other differences ----
+
+def test_a_direct_reply_waits_for_credit(shared):
+    client = shared.connect()
+    replies = client.receiver(credit=0, dynamic=True, capability="rabbitmq:volatile-queue", settled=True,
+                              expiry_policy=Terminus.EXPIRE_WITH_LINK)
+    client.sender(replies.terminus.address).publish("a")
+    assert bodies(replies.drain()) == "a"
+
+
+def test_a_refused_message_is_rejected_and_a_publisher_has_1024_credits(shared):
+    sender = shared.connect().sender(shared.queue(max_length=0, overflow="reject-publish"))
+    assert sender.wait(lambda: sender.link.credit) == 1024
+    delivery = sender.send(message())
+    assert delivery.remote_state == REJECTED and "refused" in delivery.remote.condition.description
+
+
+def test_an_echo_tells_the_state_of_a_session_and_of_a_senders_link(shared):
+    frames = shared.connect(kind=Frames)
+    granted = frames.attach_sender(0, shared.queue(), delivery_count=7)
+    frames.transfer(0, 0, section(DATA, b"a"), settled=True)
+    frames.flow(echo=True)
+    state = frames.expect("flow")
+    assert (state.handle, state.next_incoming_id) == (None, 1)
+    frames.flow(handle=0, delivery_count=8, credit=granted.credit - 1, echo=True)
+    state = frames.expect("flow")
+    assert (state.handle, state.delivery_count, state.credit) == (0, 8, granted.credit - 1)
+
+
+def test_an_aborted_delivery_is_dropped(shared):
+    """RabbitMQ does not know of aborting."""
+    queue = shared.queue()
+    sender = shared.connect().sender(queue)
+    delivery = sender.begin(section(DATA, bytes(300_000)))
+    sender.client.pump()
+    delivery.abort()
+    sender.publish("whole")
+    frames = shared.connect(kind=Frames)
+    frames.attach_sender(0, queue)
+    frames.transfer(0, 0, section(DATA, b"aborted"), more=True)
+    frames.send("transfer", handle=0, aborted=True)
+    frames.transfer(0, 1, section(DATA, b"next"))
+    assert frames.expect("disposition").first == 1
+    assert contents(shared, queue) == "whole next"
+
+
+@pytest.mark.parametrize("method, path, body", [
+    ("GET", "/bindings?src=amq.direct", None), ("GET", "/unknown", None), ("PATCH", "/queues/q", {}),
+    ("PUT", "/queues/q", "text"), ("PUT", "/queues/q", {"durable": "yes"}), ("PUT", "/queues/%", {}),
+    ("PUT", "/queues/" + "q" * 256, {}), ("POST", "/bindings", {}), ("PUT", "/auth/tokens", 1), (None, None, None)],
+    ids=lambda value: repr(value)[:30])
+def test_a_malformed_management_request_gets_400(shared, method, path, body):
+    manage = Management(shared.connect())
+    assert manage(method, path, body)[0] == 400
+    assert manage("GET", "/queues/q")[0] == 404
+
+
+# ---- Tokens and external users ----
+
+def test_a_new_token_keeps_a_connection_and_an_expired_one_closes_it(shared):
+    queue, short = shared.queue(), KEY.token(exp=time.time() + 1.5)
+    renewing, idle, consuming = (shared.connect("ann", KEY.token()) for _ in range(3))
+    receiver, sender = renewing.receiver(queue), renewing.sender(queue)
+    consuming.receiver(queue, credit=0)
+    for client in renewing, idle, consuming:
+        assert Management(client)("PUT", "/auth/tokens", short.encode()) == (204, None)
+    assert Management(renewing)("PUT", "/auth/tokens", KEY.token().encode()) == (204, None)
+    for client in idle, consuming:
+        with pytest.raises(Ended, match="connection amqp:unauthorized-access"):
+            client.wait()
+    sender.publish("a")
+    receiver.expect("a")
+
+
+def test_a_new_token_ends_the_sessions_that_it_no_longer_allows(shared):
+    kept, lost, client = shared.queue(), shared.queue(), shared.connect("ann", KEY.token())
+    keeps = client.receiver(kept)
+    losers = [client.receiver(lost, session=client.begin()), client.sender(kept, session=client.begin())]
+    assert Management(client)("PUT", "/auth/tokens", KEY.token(f"read:*/{name_of(kept)}").encode())[0] == 204
+    for link in losers:
+        with pytest.raises(Ended, match="session amqp:unauthorized-access"):
+            link.wait()
+    shared.connect().sender(kept).publish("a")
+    keeps.expect("a")
+
+
+@pytest.mark.parametrize("token", [lambda: "garbage", lambda: KEY.token(sub="another"), lambda: KEY.token(exp=1)],
+                         ids=["garbage", "another user", "expired"])
+def test_a_bad_token_closes_the_connection(shared, token):
+    with pytest.raises(Ended, match="connection amqp:unauthorized-access"):
+        Management(shared.connect("ann", KEY.token()))("PUT", "/auth/tokens", token().encode())
+
+
+def test_a_session_waits_for_a_permission_in_order_while_others_go_on(shared):
+    queue, client = shared.queue(), shared.connect(shared.name(), "outside")
+    shared.bind(queue, "amq.topic", f"{name_of(queue)}.#")
+    waiting, other = client.sender(), client.sender(queue, session=client.begin())
+    receiver = client.receiver(queue, session=client.begin())
+    with GATE.shut():
+        sent = [waiting.start(message(body, address=f"/exchanges/amq.topic/{name_of(queue)}.{key}"))
+                for key, body in enumerate([b"1" * 300_000, b"2", b"3"])]
+        assert GATE.is_asked.wait(PATIENCE)
+        other.publish("other")
+        receiver.expect("other")
+    assert [got.body[0] for got in receiver.take(3)] == ["1", "2", "3"]
+    assert [waiting.wait(lambda: delivery.remote_state) for delivery in sent] == [ACCEPTED] * 3
+
+
+def test_an_external_user_is_asked_about_at_every_step(shared):
+    client, name = shared.connect(shared.name(), "outside"), shared.name()
+    manage, coordinator = Management(client), Coordinator(client)
+    assert manage("PUT", f"/queues/{name}", {})[0] == 201
+    binding = {"source": "amq.topic", "destination_queue": name, "binding_key": name, "arguments": {}}
+    assert manage("POST", "/bindings", binding)[0] == 204
+    receivers = [client.receiver(f"/queues/{name}"), client.receiver(f"/topic/{name}")]
+    transaction = coordinator.declare()
+    client.sender().send(message("a", address=f"/exchanges/amq.topic/{name}"), transaction)
+    assert coordinator.discharge(transaction) is None
+    receivers.append(client.receiver(dynamic=True))
+    client.sender(receivers[-1].terminus.address).publish("a")
+    client.sender(f"{name}-v1").publish("a")
+    for receiver in [*receivers, client.receiver(f"{name}-v1")]:
+        receiver.expect("a")
+    for attempt in (lambda: client.receiver("closed", session=client.begin()), lambda: manage("PUT", "/queues/closed", {}),
+                    lambda: client.sender(session=client.begin()).send(message(address="/exchanges/amq.topic/closed"))):
+        with pytest.raises(Ended, match="session amqp:unauthorized-access"):
+            attempt()
+
+
+def test_a_client_may_leave_while_a_permission_is_awaited(shared):
+    queue, client = shared.queue(), shared.connect(shared.name(), "outside")
+    sender = client.sender(settled=True)
+    with GATE.shut():
+        sender.start(message("last", address=queue))
+        assert GATE.is_asked.wait(PATIENCE)
+        client.connection.close()
+        client.pump()
+    shared.connect().receiver(queue).expect("last")
+
+
+# ---- Malformed frames and bounds ----
+
+def wide(code, count, content):
+    return bytes([code]) + struct.pack(">II", len(content) + 4, count) + content
+
+
+def nested_lists(depth):
+    return b"".join(b"\xd0" + struct.pack(">II", 9 * level - 4, 1) for level in range(depth, 0, -1)) + b"\x45"
+
+
+BODY = section(DATA, b"a")
+
+
+@pytest.mark.parametrize("payload, fields, condition", [
+    (b"", {}, "decode-error"), (b"junk", {}, "decode-error"), (BODY[:-1], {}, "decode-error"),
+    (section(PROPERTIES, []), {}, "decode-error"), (BODY + section(PROPERTIES, []), {}, "decode-error"),
+    (BODY + section(VALUE, 1), {}, "decode-error"), (section(VALUE, 1) * 2, {}, "decode-error"),
+    (section(DATA, "text"), {}, "decode-error"), (section(APPLICATION, [1]) + BODY, {}, "decode-error"),
+    (b"\0\x53\x74" + wide(0xd1, 2, b"\xa1\1k\xa1\5v") + BODY, {}, "decode-error"),
+    (section(ANNOTATIONS, symbols({"x-cc": "text"})) + BODY, {}, "invalid-field"),
+    (BODY, {"format": 1}, "not-implemented"), (BODY, {"resume": True}, "not-implemented"),
+    (BODY, {"id": None}, "invalid-field"), (BODY, {"state": "text"}, "decode-error")])
+def test_a_bad_transfer_ends_only_its_link(shared, payload, fields, condition):
+    queue, frames = shared.queue(), shared.connect(kind=Frames)
+    for handle in 0, 1:
+        frames.attach_sender(handle, queue)
+    frames.transfer(0, 0, payload, settled=True, **fields)
+    assert frames.expect_error("detach") == f"amqp:{condition}"
+    for handle in 0, 1:
+        frames.transfer(handle, 1 + handle, section(DATA, b"%d" % handle))
+    assert frames.expect("disposition").first == 2
+    assert contents(shared, queue) == "1"
+
+
+def test_frames_for_a_refused_link_are_ignored(shared):
+    frames = shared.connect(kind=Frames)
+    frames.attach(0, "/queues/missing", True)
+    frames.flow(handle=0, credit=10, echo=True)
+    assert frames.expect("attach").source is None
+    assert frames.expect_error("detach") == "amqp:not-found"
+    frames.send("detach", handle=0, closed=True)
+    frames.attach_receiver(0, shared.queue())
+
+
+def settle(frames, state):
+    frames.send("disposition", is_receiver=True, first=0, settled=True, state=state)
+
+
+def modified(annotations):
+    return Described(ulong(int(MODIFIED)), [False, False, annotations])
+
+
+@pytest.mark.parametrize("act, condition", [
+    (lambda frames: frames.transfer(5, 0, BODY), "session:unattached-handle"),
+    (lambda frames: frames.flow(handle=5), "session:unattached-handle"),
+    (lambda frames: frames.flow(next_incoming_id=1000), "session:window-violation"),
+    (lambda frames: frames.attach(0, None, False), "session:handle-in-use"),
+    (lambda frames: frames.attach(256, None, False), "connection:framing-error"),
+    (lambda frames: settle(frames, composite("source")), "invalid-field"),
+    (lambda frames: settle(frames, Described(ulong(TRANSACTIONAL_STATE), [b"?"])), "transaction:unknown-id"),
+    (lambda frames: settle(frames, modified(symbols({"plain": 1}))), "invalid-field"),
+    (lambda frames: settle(frames, modified(symbols({"x-large": "x" * 100_000}))), "invalid-field")])
+def test_a_bad_frame_ends_only_its_session_whose_deliveries_are_requeued(shared, act, condition):
+    queue, frames = shared.queue(), shared.connect(kind=Frames)
+    shared.connect().sender(queue).publish("a")
+    frames.flow(handle=0, delivery_count=frames.attach_receiver(0, queue), credit=1)
+    frames.expect("transfer")
+    act(frames)
+    assert frames.expect_error("end") == f"amqp:{condition}"
+    frames.transfer(0, 1, BODY)
+    frames.send("end")
+    frames.begin(0)
+    shared.connect().receiver(queue).expect("a")
+
+
+BEGIN = encode(composite("begin", next_outgoing_id=0, incoming_window=1, outgoing_window=1))
+
+
+@pytest.mark.parametrize("data, condition", [
+    (struct.pack(">IBBH", 131073, 2, 0, 0), "connection:framing-error"),
+    (struct.pack(">IBBH", 4, 2, 0, 0), "connection:framing-error"),
+    (struct.pack(">IBBH", 8, 1, 0, 0), "connection:framing-error"),
+    (frame(BEGIN, 1, is_sasl=True), "connection:framing-error"), (frame(BEGIN, 64), "connection:framing-error"),
+    (frame(b"junk"), "decode-error"), (frame(BEGIN[:-1], 1), "decode-error"), (frame(BEGIN + b"@", 1), "decode-error"),
+    (frame(b"\0" * 100_000), "decode-error"), (frame(encode(composite("begin")), 1), "decode-error"),
+    (frame(encode(composite("detach", handle="text"))), "decode-error"),
+    (frame(encode(composite("open", container="again"))), "illegal-state"),
+    (frame(encode(composite("end")), 1), "illegal-state")], ids=lambda value: value if type(value) is str else "")
+def test_a_malformed_frame_ends_only_its_connection(shared, data, condition):
+    frames, bystander = shared.connect(kind=Frames), shared.connect()
+    frames.socket.sendall(data)
+    assert frames.expect_error("close") == f"amqp:{condition}"
+    bystander.begin()
+
+
+@pytest.mark.parametrize("fields, condition", [({"frame_max": 511}, "frame-size-too-small"),
+                                               ({"idle_timeout": 99}, "not-allowed")])
+def test_an_open_with_limits_too_low_is_refused(shared, fields, condition):
+    frames = shared.connect(kind=Frames, logs_in=False)
+    frames.log_in()
+    frames.call("open", container="frames", **fields)
+    assert frames.expect_error("close") == f"amqp:{condition}"
+
+
+def test_nothing_but_sasl_is_served_before_the_login(shared):
+    frames = shared.connect(kind=Frames, logs_in=False)
+    frames.exchange_headers(SASL_HEADER)
+    frames.expect("mechanisms")
+    frames.send("open", container="frames")
+    frames.expect("hangup")
+
+
+def test_plain_may_wait_for_a_challenge(shared):
+    frames = shared.connect(kind=Frames, logs_in=False)
+    frames.exchange_headers(SASL_HEADER)
+    frames.expect("mechanisms")
+    frames.send("init", mechanism=symbol("PLAIN"))
+    frames.expect("challenge")
+    frames.send("response", response=b"\0guest\0guest")
+    assert frames.expect("outcome").code == 0
+
+
+def test_a_connection_has_64_sessions_of_256_links(shared):
+    frames = shared.connect(kind=Frames)
+    assert {frames.begin(channel).handle_max for channel in range(1, 64)} == {255}
+    assert all(frames.attach_sender(handle, None, channel=63).credit for handle in range(256))
+
+
+def test_a_link_name_is_bounded(shared):
+    with pytest.raises(Ended, match="link amqp:invalid-field: .* at most 4096 bytes"):
+        shared.connect().sender(name="x" * 4097)
+
+
+def test_annotations_are_bounded(shared):
+    with pytest.raises(Ended, match="link amqp:resource-limit-exceeded"):
+        shared.connect().sender(shared.queue()).send(message(annotations={"x-large": bytes(1 << 20)}))
+
+
+@pytest.mark.parametrize("any_kind", ["classic", "stream"])
+def test_deep_nesting_passes_through_untouched(shared, any_kind):
+    queue, client, deep = shared.queue(any_kind), shared.connect(), nested_lists(20_000)
+    bare = b"\0\x53\x74" + wide(0xd1, 2, b"\xa1\1k" + deep) + b"\0\x53\x77" + deep
+    receiver = client.receiver(queue)
+    assert client.sender(queue).send(bare).remote_state == ACCEPTED
+    assert receiver.get().encoded.endswith(bare)
+
+
+def test_answers_that_are_not_read_stop_the_requests(shared):
+    client = shared.connect()
+    options = {"name": "pair", "settled": True, "properties": {"paired": True}}
+    requests, responses = client.sender("/management", **options), client.receiver("/management", credit=0, **options)
+    count = 0
+    while client.sender().close() or requests.link.credit:
+        requests.start(message(subject="GET", address="/queues/missing", id="1"))
+        count += 1
+        assert count < 100
+    responses.grant(count)
+    assert {got.message.subject for got in responses.take(count)} == {"404"}
+    requests.wait(lambda: requests.link.credit)
