@@ -160,7 +160,7 @@ def test_replies_reach_a_volatile_queue(broker, client):
     replies = client.receiver(**VOLATILE)
     address = replies.terminus.address
     assert address.startswith("/queues/amq.rabbitmq.reply-to.")
-    client.sender(address).close()  # The credit has arrived once this returns.
+    client.sender().close()  # The credit has arrived once this returns.
     responder = Client(broker.site.nodes[0])
     responder.sender(address).publish("fixed", correlation_id="request")
     assert replies.expect("fixed").message.correlation_id == "request"

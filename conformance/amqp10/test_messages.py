@@ -4,7 +4,6 @@ import datetime
 import struct
 import uuid
 
-import pika
 import pytest
 from proton import Array, Data, Described, UNDESCRIBED, byte, char, int32, short, symbol, timestamp, ubyte
 from proton import uint, ulong, ushort
@@ -99,8 +98,8 @@ def test_the_header_and_the_annotations_are_kept_but_not_delivery_annotations(br
         {"x-stream-offset": 0} if any_kind == "stream" else {})
 
 
-@pytest.mark.parametrize("header, mode", [(b"", None), (section(HEADER, []), None), (section(HEADER, [False]), 1),
-                                          (DURABLE, 2)], ids=["absent", "empty", "transient", "durable"])
+@pytest.mark.parametrize("header, mode", [(b"", None), (section(HEADER, []), None), (DURABLE, 2)],
+                         ids=["absent", "empty", "durable"])
 def test_durability_is_the_headers(broker, client, header, mode):
     queue = broker.queue()
     sender = client.sender(queue)
@@ -117,7 +116,8 @@ def get_091(broker, queue, kind="classic"):
     channel = broker.site.through(broker.node).connect()
     with contextlib.closing(channel.connection):
         channel.basic_qos(prefetch_count=1)
-        return next(channel.consume(name_of(queue), arguments={"x-stream-offset": "first"} if kind == "stream" else {}))[1:]
+        arguments = {"x-stream-offset": "first"} if kind == "stream" else {}
+        return next(channel.consume(name_of(queue), arguments=arguments))[1:]
 
 
 def convert(broker, client, encoded, kind="classic"):

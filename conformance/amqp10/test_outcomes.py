@@ -1,8 +1,6 @@
 """What a consumer's outcomes do, and what the header and the annotations then say."""
-import uuid
-
 import pytest
-from proton import symbol, timestamp, uint, ulong
+from proton import timestamp
 
 from amqp10 import ACCEPTED, MODIFIED, REJECTED, RELEASED, bodies, message, name_of
 
@@ -66,17 +64,6 @@ def test_a_quorum_queue_applies_the_annotations_of_modified(broker, client):
     letter = client.receiver(dead).expect("a")
     assert {"x-opt-kept": 1, "x-opt-step": "given up", "x-opt-list": [1, "two"]}.items() <= letter.annotations.items()
     assert original.bare == again.bare == letter.bare
-
-
-def test_the_annotations_of_modified_keep_their_types(broker, client):
-    queue = broker.queue("quorum")
-    client.sender(queue).publish("a")
-    receiver = client.receiver(queue)
-    given = {"x-time": timestamp(1234567), "x-symbol": symbol("s"), "x-ulong": ulong(1 << 63), "x-uint": uint(1),
-             "x-uuid": uuid.UUID(int=5), "x-binary": b"b", "x-map": {symbol("k"): 1.5}}
-    receiver.expect("a").settle(MODIFIED, annotations=given)
-    got = receiver.expect("a").annotations
-    assert {key: repr(got[key]) for key in given} == {key: repr(value) for key, value in given.items()}
 
 
 def test_the_annotations_of_modified_are_headers_in_amqp_091(broker, client):

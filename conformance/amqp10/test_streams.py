@@ -11,7 +11,8 @@ OFFSET, SQL = "rabbitmq:stream-offset-spec", "amqp:sql-filter"
 PROPERTIES, APPLICATION = "amqp:properties-filter", "amqp:application-properties-filter"
 MESSAGES = {
     "a": {"id": "id-1", "subject": "order.created", "group_id": "g1", "priority": 9, "creation_time": 1000,
-          "content_type": "text/plain", "correlation_id": uuid.UUID(int=1), "annotations": {"x-stream-filter-value": "x"},
+          "content_type": "text/plain", "correlation_id": uuid.UUID(int=1),
+          "annotations": {"x-stream-filter-value": "x"},
           "properties": {"n": 1, "price": 2.5, "colour": "red", "rush": True, "odd name": "it's", "raw": b"\1\xff"}},
     "b": {"id": ulong(2), "subject": "order.paid", "group_sequence": 7, "reply_to": "/queues/r", "creation_time": 2000,
           "annotations": {"x-stream-filter-value": "y"},
@@ -108,8 +109,8 @@ def test_a_message_must_pass_every_filter(client, stream):
     ("NOT n = 1 AND n > 0", "b"),
     ("p.subject LIKE 'order.%'", "a b"), ("properties.message_id = 2", "b"), ("p.group_id = 'g1'", "a"),
     ("p.content_type = 'text/plain'", "a"), ("p.creation_time > 1500000", "b"), ("p.creation_time < UTC()", "a b"),
-    ("p.user_id = 'guest'", "c"), ("p.to IS NULL", "a b c d"), ("h.priority > 4", "a"), ("header.priority = 4", "b c d"),
-    ("a.n = 1", "a"), ("application_properties.n = 2", "b")])
+    ("p.user_id = 'guest'", "c"), ("p.to IS NULL", "a b c d"), ("h.priority > 4", "a"),
+    ("header.priority = 4", "b c d"), ("a.n = 1", "a"), ("application_properties.n = 2", "b")])
 def test_a_sql_filter(client, stream, expression, wanted):
     assert read(client, stream, {SQL: expression}) == wanted
 

@@ -3,15 +3,17 @@ import contextlib
 import struct
 import threading
 import time
+import uuid
 
 import pytest
-from proton import Described, Terminus, symbol, ulong
+from proton import Described, Terminus, symbol, timestamp, uint, ulong
 
-from amqp10 import ACCEPTED, ANNOTATIONS, APPLICATION, DATA, FIRST, MODIFIED, PROPERTIES, REJECTED, RELEASED
-from amqp10 import DECLARE, TRANSACTIONAL_STATE, VALUE, Coordinator, Ended, Management, SharedSite, bodies, encode
-from amqp10 import message, name_of, section, settle_in, symbols
+from amqp10 import ACCEPTED, ANNOTATIONS, APPLICATION, DATA, FIRST, FOOTER, HEADER, MODIFIED, PROPERTIES, REJECTED
+from amqp10 import DECLARE, RELEASED, TRANSACTIONAL_STATE, VALUE, Coordinator, Ended, Management, SharedSite, bodies
+from amqp10 import encode, message, name_of, section, settle_in, symbols
 from amqp10_frames import SASL_HEADER, Frames, composite, frame
 from backends import Service
+from bridging import shovel
 from harness import PATIENCE, eventually, running
 from streams import await_group
 from tokens import CHAIN, Signer
@@ -142,7 +144,8 @@ def test_transactions_of_one_link_are_independent(shared):
     first, second, third = (coordinator.declare() for _ in range(3))
     for transaction, body in (first, "1"), (second, "2"), (third, "3"), (None, "plain"), (first, "1"):
         sender.send(message(body), transaction)
-    assert [coordinator.discharge(third), coordinator.discharge(second, True), coordinator.discharge(first)] == [None] * 3
+    for transaction in third, second, first:
+        assert coordinator.discharge(transaction, fails=transaction == second) is None
     assert sender.send(message("late"), first).remote.condition.name == "amqp:transaction:unknown-id"
     assert contents(shared, queue) == "plain 3 1 1"
 
@@ -325,6 +328,45 @@ def test_deduplication_goes_by_message_id(shared, any_kind):
 
 # ---- Other differences ----
 
+def test_the_annotations_of_modified_keep_their_types(either):
+    queue, client = either.queue("quorum"), either.connect()
+    client.sender(queue).publish("a")
+    receiver = client.receiver(queue)
+    given = {"x-time": timestamp(1234567), "x-symbol": symbol("s"), "x-ulong": ulong(1 << 63), "x-uint": uint(1),
+             "x-uuid": uuid.UUID(int=5), "x-binary": b"b", "x-map": {symbol("k"): 1.5}, "x-null": None}
+    receiver.expect("a").settle(MODIFIED, annotations=given)
+    got = receiver.expect("a").annotations
+    assert {key: repr(got[key]) for key in given} == {key: repr(value) for key, value in given.items()}
+
+
+def test_a_bare_message_outlasts_delay_groups_dead_lettering_redrive_and_a_shovel(either):
+    exchange, stream, (queue, dead) = either.name(), either.queue("stream"), either.queue_with_dead_letters("quorum")
+    either.api("PUT", f"exchanges/%2F/{exchange}",
+               {"type": "x-delayed-message", "arguments": {"x-delayed-type": "fanout"}})
+    either.bind(stream, exchange, "")
+    bare = (section(PROPERTIES, [ulong(1), None, "to", "subject"]) + section(APPLICATION, {"s": symbol("s")})
+            + section(DATA, b"a") * 2 + section(FOOTER, symbols({"x-digest": b"d"})))
+    client = either.connect()
+
+    def pass_on(receiver, outcome):
+        received = receiver.get()
+        assert received.bare == bare
+        received.settle(outcome)
+
+    head = section(HEADER, [True]) + section(ANNOTATIONS, symbols({"x-delay": 1}))
+    assert client.sender(f"/exchanges/{exchange}").send(head + bare).remote_state == ACCEPTED
+    pass_on(client.receiver(stream, filters=FIRST, properties={"x-stream-group": "plain"}), ACCEPTED)
+    pass_on(client.receiver(stream, filters=FIRST, properties=SHARED | {
+        "x-dead-letter-exchange": "", "x-dead-letter-routing-key": name_of(queue)}), REJECTED)
+    receiver = client.receiver(queue)
+    pass_on(receiver, REJECTED)
+    eventually(lambda: either.site.api("POST", f"queues/%2F/{name_of(dead)}/redrive", {})["moved"])
+    pass_on(receiver, REJECTED)
+    assert shovel(either.site, exchange, src_queue=name_of(dead), dest_queue=name_of(queue)).status == 201
+    pass_on(receiver, ACCEPTED)
+    either.api("DELETE", f"parameters/shovel/%2F/{exchange}")
+
+
 def test_a_direct_reply_waits_for_credit(shared):
     client = shared.connect()
     replies = client.receiver(credit=0, dynamic=True, capability="rabbitmq:volatile-queue", settled=True,
@@ -446,8 +488,9 @@ def test_an_external_user_is_asked_about_at_every_step(shared):
     client.sender(f"{name}-v1").publish("a")
     for receiver in [*receivers, client.receiver(f"{name}-v1")]:
         receiver.expect("a")
-    for attempt in (lambda: client.receiver("closed", session=client.begin()), lambda: manage("PUT", "/queues/closed", {}),
-                    lambda: client.sender(session=client.begin()).send(message(address="/exchanges/amq.topic/closed"))):
+    for attempt in (lambda: client.receiver("closed", session=client.begin()),
+                    lambda: manage("PUT", "/queues/closed", {}),
+                    lambda: client.sender().send(message(address="/exchanges/amq.topic/closed"))):
         with pytest.raises(Ended, match="session amqp:unauthorized-access"):
             attempt()
 

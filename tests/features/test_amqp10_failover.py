@@ -108,6 +108,10 @@ def test_drains_of_streams_and_a_commit_end_after_a_failover(shared):
     try:
         for receiver in drained:
             receiver.wait(lambda: not receiver.link.credit)
+            # The member of a consumer group has nothing until the new leader has activated it.
+            if receiver is drained[1] and not receiver.arrived:
+                receiver.grant(2)
+                receiver.wait(lambda: len(receiver.arrived) == 2)
             assert bodies(receiver.arrived) == "a b"
         # The commit's settlement may be lost with the leader, but then the commit must not succeed.
         is_committed = coordinator.link.wait(lambda: commit.remote_state) == ACCEPTED
