@@ -109,6 +109,15 @@ def test_durability_is_the_headers(broker, client, header, mode):
     assert get_091(broker, queue)[0].delivery_mode == mode
 
 
+@pytest.mark.parametrize("name", ["CC", "BCC", "x-death"])
+def test_an_application_property_has_no_meaning_to_the_broker(broker, client, any_kind, name):
+    queue, dead = broker.queue_with_dead_letters("quorum", any_kind)
+    bare = section(APPLICATION, {name: "ann@example.test"}) + section(DATA, b"a")
+    assert client.sender(queue).send(bare).remote_state == ACCEPTED
+    client.receiver(queue).get().settle(REJECTED)
+    assert receive(client, dead, any_kind).get().bare == bare
+
+
 # ---- AMQP 0-9-1 ----
 
 def get_091(broker, queue, kind="classic"):

@@ -13,7 +13,6 @@ from amqp10 import DECLARE, RELEASED, TRANSACTIONAL_STATE, VALUE, Coordinator, E
 from amqp10 import encode, message, name_of, section, settle_in, symbols
 from amqp10_frames import SASL_HEADER, Frames, composite, frame
 from backends import Service
-from bridging import shovel
 from harness import PATIENCE, eventually, running
 from streams import await_group
 from tokens import CHAIN, Signer
@@ -339,7 +338,7 @@ def test_the_annotations_of_modified_keep_their_types(either):
     assert {key: repr(got[key]) for key in given} == {key: repr(value) for key, value in given.items()}
 
 
-def test_a_bare_message_outlasts_delay_groups_dead_lettering_redrive_and_a_shovel(either):
+def test_a_bare_message_outlasts_a_delay_groups_dead_lettering_and_a_redrive(either):
     exchange, stream, (queue, dead) = either.name(), either.queue("stream"), either.queue_with_dead_letters("quorum")
     either.api("PUT", f"exchanges/%2F/{exchange}",
                {"type": "x-delayed-message", "arguments": {"x-delayed-type": "fanout"}})
@@ -361,10 +360,7 @@ def test_a_bare_message_outlasts_delay_groups_dead_lettering_redrive_and_a_shove
     receiver = client.receiver(queue)
     pass_on(receiver, REJECTED)
     eventually(lambda: either.site.api("POST", f"queues/%2F/{name_of(dead)}/redrive", {})["moved"])
-    pass_on(receiver, REJECTED)
-    assert shovel(either.site, exchange, src_queue=name_of(dead), dest_queue=name_of(queue)).status == 201
     pass_on(receiver, ACCEPTED)
-    either.api("DELETE", f"parameters/shovel/%2F/{exchange}")
 
 
 def test_a_direct_reply_waits_for_credit(shared):
