@@ -83,7 +83,7 @@ static void publish(struct bytes encoded)
     cr_assert_eq(table_check(message_headers(message)), TABLE_VALID);
     size_t size = sections.whole_properties.size + sections.whole_application.size + sections.body.size;
     struct bytes bare = bytes_skip(encoded, encoded.size - size - sections.footer.size);
-    struct message *modified = amqp10_with_annotations(message, BYTES("\3x-at\1"));
+    struct message *modified = amqp10_with_annotations(message, BYTES("\3x-ax\0\0\0\1\x41"));
     struct message *dead =
         death_record(modified, &(struct death){DEATH_REJECTED, BYTES("q"), 1, .exchange = BYTES("")});
     check_stream(message, bare);
