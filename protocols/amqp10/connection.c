@@ -1,7 +1,6 @@
 #include "protocols/amqp10/connection.h"
 
 #include "broker/broker.h"
-#include "broker/model/state.h"
 #include "core/base/logger.h"
 #include "protocols/amqp10/session.h"
 

@@ -1,7 +1,6 @@
 /* From the protocol header, through SASL, to the open. Until a client has logged in, it learns nothing but refusals. */
 #include "broker/broker.h"
 #include "broker/model/parameter.h"
-#include "broker/model/state.h"
 #include "core/message/table.h"
 #include "protocols/amqp10/connection.h"
 
@@ -147,7 +146,7 @@ static bool enter(struct amqp10_connection *connection, struct bytes hostname, s
     struct bytes vhost = bytes_start_with(hostname, VHOST_PREFIX) ? bytes_skip(hostname, VHOST_PREFIX.size)
                                                                   : bytes_of(connection->server->default_vhost);
     /* An older node could not read its messages. */
-    if (!settings_check_version(BYTES("AMQP 1.0"), FEATURE_VERSION_2, broker->cluster.mesh.feature_version,
+    if (!settings_check_version(BYTES("AMQP 1.0"), FEATURE_VERSION_2, broker_cluster(broker)->mesh.feature_version,
                                 &fault->err))
         return false;
     if (connection_enter(base, vhost, &fault->err))

@@ -354,7 +354,8 @@ static bool put_token(struct management_call *call, const struct route_input *in
 
 static const struct management_route routes[] = {
     {"GET", "queues", "", NULL, get_queue, describe_queue, MANAGEMENT_OK, .not_found = MANAGEMENT_NOT_FOUND},
-    {"PUT", "queues", "", "tdurable texclusive tauto_delete Farguments", put_queue, describe_queue, MANAGEMENT_OK, .invalid = MANAGEMENT_CONFLICT},
+    {"PUT", "queues", "", "tdurable texclusive tauto_delete Farguments", put_queue, describe_queue, MANAGEMENT_OK,
+     .invalid = MANAGEMENT_CONFLICT},
     {"DELETE", "queues", "", NULL, delete_queue, describe_count, .success = MANAGEMENT_OK},
     {"DELETE", "queues", "messages", NULL, purge_queue, describe_count, MANAGEMENT_OK,
      .not_found = MANAGEMENT_NOT_FOUND},

@@ -6,7 +6,7 @@ enum { PUBLISHER_CREDIT = 1024 };
 /* Each delivery has its annotations copied, and a consumer may have them searched. */
 #define ANNOTATIONS_ENCODED_SIZE_MAX MIB
 
-struct unconfirmed {
+struct unconfirmed_transfer {
     uint32_t id;
     bool is_settled, settles_second, is_unroutable;
 };
@@ -39,10 +39,11 @@ static void send_outcomes(struct sender *sender, uint64_t last, uint64_t count, 
     struct disposition run = {0};
     uint64_t accepted = 0;
     for (; count > 0; count--, ring_pop(&publisher->unconfirmed)) {
-        const struct unconfirmed *first = ring_first(&publisher->unconfirmed);
+        const struct unconfirmed_transfer *first = ring_first(&publisher->unconfirmed);
         if (first->is_settled)
             continue;
-        struct disposition next = {true, !first->settles_second, first->id, first->id, {TYPE_REJECTED, .fault = &refusal}};
+        struct disposition next = {
+            true, !first->settles_second, first->id, first->id, {TYPE_REJECTED, .fault = &refusal}};
         if (outcome == PUBLISH_TAKEN)
             next.outcome = (struct delivery_outcome){.type = first->is_unroutable ? TYPE_RELEASED : TYPE_ACCEPTED};
         accepted += next.outcome.type == TYPE_ACCEPTED;
@@ -63,7 +64,8 @@ static void send_outcomes(struct sender *sender, uint64_t last, uint64_t count, 
 static void note_unroutable(struct sender *sender, const struct message *message, uint64_t number)
 {
     struct publisher *publisher = CONTAINER_OF(sender, struct publisher, sender);
-    RING_AT(&publisher->unconfirmed, struct unconfirmed, number - publisher->confirmed_count - 1).is_unroutable = true;
+    RING_AT(&publisher->unconfirmed, struct unconfirmed_transfer, number - publisher->confirmed_count - 1)
+        .is_unroutable = true;
 }
 
 static void on_resumed(struct sender *sender)
@@ -155,8 +157,8 @@ static bool publish(struct publisher *publisher, struct message *message, struct
     if (!delivery->is_settled && !sender->tracker)
         sender_enable_confirms(sender);
     if (sender->tracker)
-        RING_PUSH(&publisher->unconfirmed, struct unconfirmed) =
-            (struct unconfirmed){delivery->id, delivery->is_settled, .settles_second = delivery->settles_second};
+        RING_PUSH(&publisher->unconfirmed, struct unconfirmed_transfer) = (struct unconfirmed_transfer){
+            delivery->id, delivery->is_settled, .settles_second = delivery->settles_second};
     bool ok = sender_publish(sender, message, !delivery->is_settled, err);
     publisher->unconfirmed.count -= !ok && sender->tracker;
     if (sender_is_busy(sender))
@@ -224,7 +226,7 @@ static bool attach(struct amqp10_link *link, const struct attach_request *reques
     struct publisher *publisher = publisher_of(link);
     if (!publisher->sender.ops) {
         sender_init(&publisher->sender, &link->session->base, &ops);
-        publisher->unconfirmed = RING_OF(struct unconfirmed);
+        publisher->unconfirmed = RING_OF(struct unconfirmed_transfer);
     }
     if (!amqp10_node_prepare(link, &request->terminus, fault))
         return false;
