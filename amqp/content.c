@@ -190,7 +190,8 @@ static bool scan_publish(struct scanner *in, const struct channel *channel, stru
 size_t content_receive_whole(struct channel *channel, struct bytes input)
 {
     struct scanner in = scanner_of(input);
-    struct message_parts parts = {0};
+    struct message_parts parts; /* An initializer of this size would take a slow string instruction. */
+    parts.bcc = parts.envelope = (struct bytes){0};
     struct properties properties;
     struct error err;
     uint8_t flags;

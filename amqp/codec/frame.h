@@ -42,7 +42,8 @@ static ALWAYS_INLINE struct bytes frame_scan_like(struct scanner *in, struct fra
 {
     if (in->rest.size >= FRAME_OVERHEAD) {
         struct frame frame = frame_at(in->rest.data);
-        if (frame.type == wanted.type && frame.channel == wanted.channel &&
+        /* GCC would compare the two structs' members as one word, by way of memory, which stalls the processor. */
+        if (in->rest.data[0] == wanted.type && load_u16(in->rest.data + 1) == wanted.channel &&
             frame.payload.size <= MIN(wanted.payload.size, in->rest.size - FRAME_OVERHEAD) &&
             frame.payload.data[frame.payload.size] == FRAME_END) {
             scan_bytes(in, frame_bytes(frame).size);
