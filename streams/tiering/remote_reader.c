@@ -32,18 +32,23 @@ static enum log_read locate_in_object(const struct tier *tier, struct remote_see
     return object_cache_get(cache, &address, access, part);
 }
 
+/* An object's other blocks can be asked for only when its head has come. Heads are therefore loaded a window further
+ * ahead, so that waiting for one does not leave the window half empty. */
 static void prefetch(const struct tier *tier, uint64_t offset, uint32_t window)
 {
     struct cache_access access = {0};
     const struct cached_part *part;
-    for (uint64_t count = 0; count < window && offset < tier->manifest.local_first; count++) {
+    for (uint64_t count = 0; count < 2 * (uint64_t)window && offset < tier->manifest.local_first; count++) {
         struct remote_seek seek = {.target = {TARGET_OFFSET, offset}};
         if (tier_find_object(tier, seek.target, &access, &seek.object) != LOG_READ_FOUND)
             return;
-        locate_in_object(tier, &seek, &access, &part);
-        offset = seek.block.size ? seek.block.end_offset : seek.object.end.offset;
-        /* A head that has yet to load stands for all blocks of its object. */
-        if (!seek.block.size)
+        bool is_head = offset <= seek.object.first.offset;
+        if (count < window || is_head)
+            locate_in_object(tier, &seek, &access, &part);
+        bool is_passed = !seek.block.size || count >= window;
+        offset = is_passed ? seek.object.end.offset : seek.block.end_offset;
+        /* Such a head stands for all blocks of its object. */
+        if (is_passed && is_head)
             count += (seek.object.end.position - seek.object.first.position) / tier_tiering(tier)->options.block_size;
     }
 }
