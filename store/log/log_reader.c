@@ -16,6 +16,7 @@ struct read_job {
     struct segment segment;
     struct entry_target target;
     uint64_t position;
+    unsigned truncations; /* The log's count when the read began. */
     struct block *block;
     struct bytes run;
     struct error fault;
@@ -97,12 +98,15 @@ static void take_result(struct log_reader *reader, struct read_job *read)
     reader->job = NULL;
     size_t slot;
     struct segment *segment;
-    /* A segment that was dropped while the read waited its turn is no fault. */
-    if (read->fault.code == 0) {
+    if (read->truncations != reader->log->truncations) {
+        /* The read may have seen entries that have been replaced since, so the reader asks again. */
+        reader->position = 0;
+    } else if (read->fault.code == 0) {
         log_reader_hold(reader, read->block, read->run, read->target);
         reader->segment_number = read->segment.number;
         reader->position = read->position;
     } else if ((segment = log_find_segment(reader->log, read->segment.number, &slot))) {
+        /* A segment that was dropped while the read waited its turn would be no fault. */
         log_note_fault(reader->log, segment, &read->fault);
         reader->fault = segment->awaits_healing ? NULL : error_copy(&read->fault);
     }
@@ -187,6 +191,7 @@ static void start_read(struct log_reader *reader, const struct segment *segment,
         .reader = reader,
         .segment = *segment,
         .target = target,
+        .truncations = reader->log->truncations,
         .position = segment->number == reader->segment_number ? reader->position : 0,
         .file = cached_fd_take(&reader->file),
     };
