@@ -49,12 +49,22 @@ void transaction_open(struct sender *sender, struct receiver *receiver)
     sender_enable_confirms(sender);
 }
 
+static bool check_size(const struct connection *connection, struct error *err)
+{
+    return connection->uncommitted_size <= UNCOMMITTED_MAX ||
+           error_set(err, ERROR_INVALID, "the connection's open transactions hold more than %zu MiB",
+                     UNCOMMITTED_MAX / MIB);
+}
+
 bool transaction_add_message(struct transaction *transaction, struct message *message, bool mandatory,
                              struct error *err)
 {
     struct sender *sender = transaction->sender;
     struct broker *broker = client_of(transaction)->broker;
     bool is_unroutable = sender->route.queues.count == 0;
+    /* An AMQP 1.0 transaction stays open after a refusal, and so may be given more. */
+    if (!check_size(sender->session->connection, err))
+        return false;
     if (sender->outbox.messages.count == 0)
         transaction->generation = broker->generation;
     transaction->has_uncertain_route |= is_unroutable && !route_check_unroutable(broker, err);
@@ -64,9 +74,7 @@ bool transaction_add_message(struct transaction *transaction, struct message *me
 
     sender->session->connection->uncommitted_size += sender->outbox.size - transaction->size;
     transaction->size = sender->outbox.size;
-    return sender->session->connection->uncommitted_size <= UNCOMMITTED_MAX ||
-           error_set(err, ERROR_INVALID, "the connection's open transactions hold more than %zu MiB",
-                     UNCOMMITTED_MAX / MIB);
+    return check_size(sender->session->connection, err);
 }
 
 void transaction_add_settlement(struct transaction *transaction, struct sent_delivery *sent, enum outcome outcome,
@@ -88,8 +96,8 @@ struct bytes transaction_keep(struct transaction *transaction, struct bytes anno
     transaction->kept_size += sizeof annotations + annotations.size;
     if (transaction->kept_size <= KEPT_SIZE_MAX)
         return RING_PUSH(&transaction->kept, struct bytes) = bytes_copy(annotations);
-    error_format(&err, ERROR_INVALID, "the transaction's outcomes have more than %zu MiB of annotations",
-                 KEPT_SIZE_MAX / MIB);
+    error_format(&err, ERROR_INVALID, "the transaction's outcomes have more than %zu KiB of annotations",
+                 KEPT_SIZE_MAX / KIB);
     transaction_fail(transaction, &err);
     return BYTES("");
 }

@@ -3,7 +3,10 @@ import struct
 
 import pytest
 from pika.spec import Basic, Channel, Connection, Queue, Tx
+from proton import Described, ulong
 
+from amqp10 import DATA, DECLARE, DISCHARGE, TRANSACTIONAL_STATE, VALUE, section
+from amqp10_frames import Frames
 from capped import capped
 from streams import Native, pairs, sized, text
 from wire import FRAME_MAX, Amqp, Refused, Web, await_hangup, dial, frame, header_frame, method_frame, publish_frames
@@ -119,6 +122,28 @@ def test_a_transaction_is_bounded(tmp_path):
             client.send(message)
         assert_refused(client.receive, 406, "open transactions hold more than 1024 MiB")
         assert site.count("q") == 0
+
+
+def test_an_amqp_1_0_transaction_holds_nothing_that_it_rejects_past_the_bound(tmp_path):
+    with capped(tmp_path, "frame_max = 8388608", mib=1400, seconds=20) as site:
+        site.declare("q", "classic")
+        frames, body = Frames(site.node), section(DATA, bytes(8 * MIB - 1000))
+        frames.attach_sender(0, None, target=Described(ulong(0x30), []))
+        frames.attach_sender(1, "/queues/q")
+
+        def send(handle, payload, **fields):
+            frames.transfer(handle, frames.sent_count, payload, **fields)
+            return frames.expect("disposition").state
+
+        def publish(transaction, count):
+            state = Described(ulong(TRANSACTIONAL_STATE), [transaction])
+            return [send(1, body, state=state).descriptor == TRANSACTIONAL_STATE for _ in range(count)]
+
+        small, large, last = (send(0, section(VALUE, Described(ulong(DECLARE), []))).value[0] for _ in range(3))
+        assert all(publish(small, 4))
+        assert publish(large, 130) == [True] * 124 + [False] * 6
+        send(0, section(VALUE, Described(ulong(DISCHARGE), [small, True])))
+        assert all(publish(last, 1))
 
 
 def test_http_sizes_are_refused_in_json(tmp_path):
