@@ -173,7 +173,13 @@ static void raise_fault(struct task *task)
 
 void amqp10_link_raise(struct amqp10_link *link, const struct fault *fault)
 {
-    if (link->fault || link->state == LINK_DETACHED)
+    if (link->state == LINK_DETACHED)
+        return;
+    if (fault_ends_session(fault)) {
+        amqp10_session_raise(link->session, fault);
+        return;
+    }
+    if (link->fault)
         return;
     link->fault = memcpy(xmalloc(sizeof *fault), fault, sizeof *fault);
     loop_defer(amqp10_loop(link->session), &link->raise_fault);

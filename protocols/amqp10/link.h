@@ -122,7 +122,7 @@ void amqp10_link_drop_payload(struct amqp10_link *link);
 
 /* outgoing.c. The first returns the buffer for a delivery's sections, which the second sends. */
 struct buffer *amqp10_begin_delivery(struct amqp10_link *link);
-/* `message` holds the body, and may be NULL. Fails the link if the message is too large for it. */
+/* `message` holds the body, and may be NULL. Ends the session if the message is too large for the link. */
 bool amqp10_send_delivery(struct amqp10_link *link, uint64_t tag, struct amqp10_body_place body,
                           struct message *message);
 /* The link has sent all that it has for now. Uses up its credit if it drains, and sends a flow. */

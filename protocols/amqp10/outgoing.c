@@ -84,7 +84,7 @@ static void continue_transfer(struct amqp10_session *session)
 
 static bool must_block(const struct amqp10_session *session)
 {
-    return session->outgoing.link || session->remote_incoming_window == 0 ||
+    return session->fault || session->outgoing.link || session->remote_incoming_window == 0 ||
            session->receiver.unacked.count >= UNSETTLED_MAX;
 }
 
@@ -104,9 +104,8 @@ bool amqp10_send_delivery(struct amqp10_link *link, uint64_t tag, struct amqp10_
         struct fault fault;
         fault_set(&fault, CONDITION_MESSAGE_SIZE, "message size (%zu bytes) > maximum message size (%" PRIu64 " bytes)",
                   size_of(transfer), link->message_size_max);
-        amqp10_link_raise(link, &fault);
         /* The next delivery would show a gap in the ids. */
-        session->is_failing = session->receiver.is_blocked = true;
+        amqp10_session_raise(session, &fault);
         return false;
     }
     transfer->link = link;
@@ -124,13 +123,13 @@ bool amqp10_send_delivery(struct amqp10_link *link, uint64_t tag, struct amqp10_
 /* A flow tells how many deliveries have been sent, so it must not overtake the end of one. */
 void amqp10_send_due(struct amqp10_session *session)
 {
-    if (session->is_failing)
+    if (session->fault)
         return;
     if (session->outgoing.link)
         continue_transfer(session);
     LIST_EACH (link, &session->due_links, struct amqp10_link, in_due) {
         bool has_more = link->kind->send_next != NULL;
-        while (has_more && !session->is_failing && !session->outgoing.link && has_room(session))
+        while (has_more && !session->fault && !session->outgoing.link && has_room(session))
             has_more = link->kind->send_next(link);
         if (session->outgoing.link == link)
             continue;
@@ -140,7 +139,7 @@ void amqp10_send_due(struct amqp10_session *session)
         if (!has_more)
             list_remove(&link->in_due);
     }
-    receiver_set_blocked(&session->receiver, session->is_failing || must_block(session));
+    receiver_set_blocked(&session->receiver, must_block(session));
 }
 
 static void send_soon(struct amqp10_session *session)

@@ -117,6 +117,7 @@ static void release(struct amqp10_session *session)
     hash_free(&session->links);
     amqp10_dispositions_close(session);
     task_cancel(&session->send);
+    task_cancel(&session->raise_fault);
     buffer_free(&session->outgoing.sections);
 }
 
@@ -128,6 +129,7 @@ void amqp10_session_destroy(struct amqp10_session *session)
     deferred_frames_free(&session->deferred, &connection->base);
     hash_remove(&connection->sessions, &session->by_channel);
     connection->last_session = NULL;
+    free(session->fault);
     free(session);
 }
 
@@ -145,6 +147,21 @@ void amqp10_session_fail(struct amqp10_session *session, const struct fault *fau
                  connection_name(&session->connection->base).text, fault_condition(fault), fault->err.text);
     send_end(session, fault);
     release(session);
+}
+
+static void raise_fault(struct task *task)
+{
+    struct amqp10_session *session = CONTAINER_OF(task, struct amqp10_session, raise_fault);
+    amqp10_session_fail(session, session->fault);
+}
+
+void amqp10_session_raise(struct amqp10_session *session, const struct fault *fault)
+{
+    if (session->fault || session->is_ended)
+        return;
+    session->fault = memcpy(xmalloc(sizeof *fault), fault, sizeof *fault);
+    session->receiver.is_blocked = true;
+    loop_defer(amqp10_loop(session), &session->raise_fault);
 }
 
 void amqp10_session_recheck_permissions(struct amqp10_session *session)
@@ -244,6 +261,7 @@ static void begin(struct amqp10_connection *connection, uint16_t channel, const 
         .remote_incoming_window = composite_uint(begin, BEGIN_INCOMING_WINDOW, 0),
         .remote_outgoing_window = composite_uint(begin, BEGIN_OUTGOING_WINDOW, 0),
         .send.run = on_send,
+        .raise_fault.run = raise_fault,
     };
     receiver_init(&session->receiver, &session->base, &amqp10_receiver_ops);
     list_init(&session->due_links);

@@ -24,9 +24,8 @@ struct amqp10_session {
     struct amqp10_connection *connection;
     struct hash_link by_channel;
     uint16_t channel;
-    bool is_ended;   /* The broker has sent its end, and awaits the client's. */
-    bool is_failing; /* A link has raised a fault that will end the session, so nothing more is delivered. */
-    uint64_t began;  /* See `session_began` in struct client. */
+    bool is_ended;  /* The broker has sent its end, and awaits the client's. */
+    uint64_t began; /* See `session_began` in struct client. */
     struct session base;
     struct receiver receiver; /* A delivery's id is its tag less one. */
 
@@ -51,6 +50,9 @@ struct amqp10_session {
     struct amqp10_link *waiting_link; /* NULL if it has gone meanwhile. */
     void (*finish)(struct amqp10_link *link);
     struct deferred_frames deferred;
+
+    struct fault *fault; /* To be raised by `raise_fault`. Nothing is delivered meanwhile. */
+    struct task raise_fault;
 };
 
 static inline struct client *amqp10_client(const struct amqp10_session *session)
@@ -73,6 +75,8 @@ struct amqp10_session *amqp10_session_find(const struct amqp10_connection *conne
 void amqp10_session_receive(struct amqp10_connection *connection, const struct amqp10_frame *frame);
 /* Sends an end with the error, and frees all its links. */
 void amqp10_session_fail(struct amqp10_session *session, const struct fault *fault);
+/* As that, but later in this turn, whatever becomes of its links meanwhile. */
+void amqp10_session_raise(struct amqp10_session *session, const struct fault *fault);
 void amqp10_session_destroy(struct amqp10_session *session);
 void amqp10_session_recheck_permissions(struct amqp10_session *session);
 /* Sends now the dispositions that would be sent later in this turn. */

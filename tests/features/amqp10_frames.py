@@ -12,7 +12,7 @@ COMPOSITES = {
     "open": (0x10, "container hostname frame_max channel_max idle_timeout"),
     "begin": (0x11, "remote_channel next_outgoing_id incoming_window outgoing_window handle_max"),
     "attach": (0x12, "name handle is_receiver send_mode receive_mode source target unsettled incomplete_unsettled "
-                     "delivery_count message_size_max"),
+                     "delivery_count message_size_max offered desired properties"),
     "flow": (0x13, "next_incoming_id incoming_window next_outgoing_id outgoing_window handle delivery_count credit "
                    "available drain echo properties"),
     "transfer": (0x14, "handle id tag format settled more receive_mode state resume aborted"),

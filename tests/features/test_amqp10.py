@@ -546,6 +546,24 @@ def test_frames_for_a_refused_link_are_ignored(shared):
     frames.attach_receiver(0, shared.queue())
 
 
+def test_a_message_too_large_ends_the_session_even_if_its_link_is_detached_at_once(either):
+    queue, frames = either.queue(), either.connect(kind=Frames)
+    options = {"name": "pair", "properties": symbols({"paired": True})}
+    frames.attach_sender(0, "/management", **options)
+    frames.attach_receiver(1, "/management", message_size_max=1, **options)
+    frames.transfer(0, 0, section(PROPERTIES, ["1", None, queue, "GET"]) + section(VALUE, None), settled=True)
+    # The echo follows the request, whose response then waits for credit.
+    frames.flow(handle=1, delivery_count=0, credit=0, echo=True)
+    frames.expect("flow")
+    window = {"next_incoming_id": 0, "incoming_window": 10, "next_outgoing_id": 1, "outgoing_window": 10}
+    frames.socket.sendall(b"".join(frame(encode(performative)) for performative in [
+        composite("flow", **window, handle=1, delivery_count=0, credit=1), composite("flow", **window),
+        composite("detach", handle=1, closed=True)]))
+    while (got := frames.receive()).kind != "end":
+        assert got.kind in ("flow", "detach")
+    assert got.error.value[0] == "amqp:link:message-size-exceeded"
+
+
 def settle(frames, state):
     frames.send("disposition", is_receiver=True, first=0, settled=True, state=state)
 
