@@ -142,7 +142,7 @@ static void recheck_permissions(struct client *client)
 
 /* ---- Frames ---- */
 
-static bool read_frame(struct amqp10_frame *frame, struct bytes frames, struct error *err)
+bool amqp10_read_frame(struct amqp10_frame *frame, struct bytes frames, struct error *err)
 {
     frame->whole = (struct bytes){frames.data, load_u32(frames.data)};
     frame->channel = load_u16(frames.data + 6);
@@ -187,7 +187,7 @@ size_t amqp10_dispatch(struct connection *base, struct bytes frames)
     struct amqp10_frame frame;
     struct fault fault;
     fault.condition = NULL;
-    if (!read_frame(&frame, frames, &fault.err))
+    if (!amqp10_read_frame(&frame, frames, &fault.err))
         amqp10_fail(connection, &fault);
     else if (!handle_frame(connection, &frame))
         return 0;

@@ -58,7 +58,9 @@ static inline struct frame_writer amqp10_begin_frame(struct amqp10_connection *c
     return frame_writer_begin(connection_output(&connection->base), channel, type);
 }
 
-/* Handles the first of these frames, which have been checked for their sizes. Returns its size. */
+/* Reads the first of these frames, which have been checked for their sizes. */
+bool amqp10_read_frame(struct amqp10_frame *frame, struct bytes frames, struct error *err);
+/* Handles the first of such frames. Returns its size. */
 size_t amqp10_dispatch(struct connection *base, struct bytes frames);
 /* Sends a close with the error, and ends all sessions at once. */
 void amqp10_fail(struct amqp10_connection *connection, const struct fault *fault);

@@ -45,6 +45,58 @@ void amqp10_transactions_forget(struct amqp10_session *session)
         transaction_forget_receiver(local->sender.transaction, &session->receiver);
 }
 
+/* ---- Work that has not reached its transaction ---- */
+
+/* Zero for none. */
+static uint64_t transaction_named_by(const struct composite *performative)
+{
+    struct composite state;
+    if (performative->type != TYPE_TRANSFER && performative->type != TYPE_DISPOSITION)
+        return 0;
+    size_t index = performative->type == TYPE_TRANSFER ? TRANSFER_STATE : DISPOSITION_STATE;
+    bool is_valid = composite_open(&state, performative, index, &(struct error){0});
+    return is_valid && state.type == TYPE_TRANSACTIONAL_STATE ? amqp10_transaction_id(&state, TRANSACTIONAL_ID) : 0;
+}
+
+void amqp10_transaction_drop(struct amqp10_connection *connection, uint64_t id)
+{
+    static const struct error cause = {ERROR_INVALID, "a link or a session has ended with work of the transaction"};
+    struct sender *sender = id ? amqp10_find_transaction(connection, id, &(struct fault){0}) : NULL;
+    if (sender)
+        transaction_fail(sender->transaction, &cause);
+}
+
+void amqp10_transaction_drop_frame(struct amqp10_connection *connection, const struct composite *performative)
+{
+    amqp10_transaction_drop(connection, transaction_named_by(performative));
+}
+
+static bool has_unfinished_work(const struct amqp10_session *session, uint64_t id)
+{
+    HASH_EACH (link, &session->links, struct amqp10_link, by_handle)
+        if (amqp10_link_unfinished_transaction(link) == id)
+            return true;
+    struct bytes frames = bytes_skip(buffer_bytes(&session->deferred.frames), session->deferred.start);
+    for (struct amqp10_frame frame; frames.size; frames = bytes_skip(frames, frame.whole.size))
+        if (amqp10_read_frame(&frame, frames, &(struct error){0}) && transaction_named_by(&frame.performative) == id)
+            return true;
+    return false;
+}
+
+/* A discharge can overtake a message that is partly sent, or the frames of another session, which is waiting. */
+static void fail_if_unfinished(struct local_transaction *local)
+{
+    static const struct error cause = {ERROR_INVALID, "the commit has overtaken some work of the transaction"};
+    struct amqp10_connection *connection = local->coordinator->link.session->connection;
+    if (connection->base.incoming_size == 0 && connection->waiting_sessions == 0)
+        return;
+    HASH_EACH (session, &connection->sessions, struct amqp10_session, by_channel)
+        if (has_unfinished_work(session, local->id))
+            transaction_fail(local->sender.transaction, &cause);
+}
+
+/* ---- Declaring and discharging ---- */
+
 /* Requeues whatever it still holds. */
 static void end_transaction(struct local_transaction *local)
 {
@@ -101,6 +153,7 @@ static void finish_commit(struct amqp10_link *link)
 static bool commit(struct local_transaction *local, struct fault *fault)
 {
     struct amqp10_link *link = &local->coordinator->link;
+    fail_if_unfinished(local);
     bool started = transaction_commit(local->sender.transaction, amqp10_wait(link, finish_commit));
     if (amqp10_check_started(link, started, fault)) {
         local->coordinator->committing = local;

@@ -36,6 +36,11 @@ void amqp10_link_drop_payload(struct amqp10_link *link)
     buffer_free(&link->payload);
 }
 
+uint64_t amqp10_link_unfinished_transaction(const struct amqp10_link *link)
+{
+    return link->kind->publishes && (link->is_partial || link->payload.size) ? link->delivery.transaction_id : 0;
+}
+
 static void receive_kept(struct amqp10_link *link);
 
 static void receive_whole(struct amqp10_link *link, struct bytes payload)
@@ -121,6 +126,7 @@ void amqp10_link_receive_transfer(struct amqp10_link *link, const struct amqp10_
     struct fault fault;
     fault.condition = NULL;
     if (!check_transfer(link, frame, &fault)) {
+        amqp10_transaction_drop_frame(link->session->connection, &frame->performative);
         amqp10_link_fail(link, &fault);
         return;
     }

@@ -70,6 +70,7 @@ static void release(struct amqp10_link *link)
     link->state = LINK_DETACHED;
     amqp10_abandon_wait(link);
     amqp10_link_stop_sending(link);
+    amqp10_transaction_drop(link->session->connection, amqp10_link_unfinished_transaction(link));
     amqp10_link_drop_payload(link);
     if (link->kind->release)
         link->kind->release(link);

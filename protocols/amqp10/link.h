@@ -119,6 +119,8 @@ void amqp10_link_renew_credit(struct amqp10_link *link);
 /* Tells the outcome of the delivery that is being received, unless the client has settled that. */
 void amqp10_link_settle(struct amqp10_link *link, struct delivery_outcome outcome);
 void amqp10_link_drop_payload(struct amqp10_link *link);
+/* The transaction of a message that has begun to arrive, but has not been published yet. Zero for none. */
+uint64_t amqp10_link_unfinished_transaction(const struct amqp10_link *link);
 
 /* outgoing.c. The first returns the buffer for a delivery's sections, which the second sends. */
 struct buffer *amqp10_begin_delivery(struct amqp10_link *link);
@@ -151,5 +153,9 @@ bool amqp10_add_filters(struct buffer *arguments, struct bytes filter_set, struc
 /* coordinator.c. Returns the sender whose transaction has that id, or NULL. */
 struct sender *amqp10_find_transaction(struct amqp10_connection *connection, uint64_t id, struct fault *fault);
 uint64_t amqp10_transaction_id(const struct composite *composite, size_t index);
+/* Some work of that transaction, if it is open, has been dropped, so its commit will fail. */
+void amqp10_transaction_drop(struct amqp10_connection *connection, uint64_t id);
+/* The same, for the transaction that the frame names, if any. */
+void amqp10_transaction_drop_frame(struct amqp10_connection *connection, const struct composite *performative);
 /* The session's receiver is about to close. */
 void amqp10_transactions_forget(struct amqp10_session *session);

@@ -238,6 +238,8 @@ static bool receive_transfer(struct amqp10_session *session, const struct amqp10
     struct amqp10_link *link = require_link(session, composite_uint(&frame->performative, TRANSFER_HANDLE, 0), fault);
     if (link && link->state == LINK_ATTACHED)
         amqp10_link_receive_transfer(link, frame);
+    else if (link)
+        amqp10_transaction_drop_frame(session->connection, &frame->performative);
     return link != NULL;
 }
 
@@ -338,9 +340,13 @@ void amqp10_session_receive(struct amqp10_connection *connection, const struct a
         if (!session->is_ended)
             send_end(session, NULL);
         amqp10_session_destroy(session);
-    } else if (!session->is_ended) {
+    } else if (session->is_ended) {
+        amqp10_transaction_drop_frame(connection, &frame->performative);
+    } else {
         connection->base.client.session_began = session->began;
-        if (!handle_frame(session, frame, &fault))
-            amqp10_session_fail(session, &fault);
+        if (handle_frame(session, frame, &fault))
+            return;
+        amqp10_transaction_drop_frame(connection, &frame->performative);
+        amqp10_session_fail(session, &fault);
     }
 }

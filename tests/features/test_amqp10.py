@@ -176,6 +176,48 @@ def test_a_refused_message_makes_the_commit_fail(shared):
     assert contents(shared, queue) == ""
 
 
+def test_a_message_for_a_detached_link_makes_the_commit_fail(shared):
+    coordinator, transaction, receiver, destination = begin_move(shared, "classic")
+    doomed = shared.queue()
+    sender = receiver.client.sender(doomed, settled=True)
+    sender.wait(lambda: sender.link.credit)
+    # The client reads nothing more until it has sent the message, and so does not know of the detach.
+    witness = shared.connect().sender(doomed)
+    shared.site.channel.queue_delete(name_of(doomed))
+    with pytest.raises(Ended, match="link amqp:resource-deleted"):
+        witness.wait()
+    sender.start(message("lost"), transaction)
+    assert coordinator.discharge(transaction) == "amqp:transaction:rollback"
+    receiver.grant(2)
+    assert sorted(got.body for got in receiver.take(2)) == ["a", "b"]
+
+
+@pytest.mark.parametrize("session_ends", [False, True], ids=["still open", "its session ended"])
+def test_a_message_that_is_partly_sent_makes_the_commit_fail(shared, session_ends):
+    coordinator, transaction, receiver, destination = begin_move(shared, "classic")
+    client = receiver.client
+    sender = client.sender(destination, session=client.begin())
+    sender.begin(section(DATA, bytes(300_000)), transaction)
+    client.pump()
+    if session_ends:
+        client.end(sender.link.session)
+    assert coordinator.discharge(transaction) == "amqp:transaction:rollback"
+    assert contents(shared, destination) == ""
+
+
+@pytest.mark.parametrize("is_behind", [False, True], ids=["its own permission", "behind another message"])
+def test_a_commit_that_overtakes_a_waiting_session_fails(shared, is_behind):
+    queue, client = shared.queue(), shared.connect(shared.name(), "outside")
+    coordinator, sender = Coordinator(client, session=client.begin()), client.sender(settled=True)
+    overtaken, unrelated = coordinator.declare(), coordinator.declare()
+    with GATE.shut():
+        for transaction in [None] * is_behind + [overtaken]:
+            sender.start(message("a", address=queue), transaction)
+        assert GATE.is_asked.wait(PATIENCE)
+        assert coordinator.discharge(unrelated) is None
+        assert coordinator.discharge(overtaken) == "amqp:transaction:rollback"
+
+
 def test_a_commit_that_a_full_queue_refuses_keeps_the_source(shared):
     source, client = shared.queue(), shared.connect()
     client.sender(source).publish("a")
