@@ -66,6 +66,7 @@ struct receiver {
     struct prefetch_pool shared;
     struct id_table unacked; /* Of struct sent_delivery. */
     uint64_t last_tag;
+    uint64_t last_requeued_tag; /* The highest that was requeued because its consumer ended. */
     struct transaction *transaction;
     bool is_blocked;
     struct list blocked; /* The tasks of the consumers that wait for that to end. */

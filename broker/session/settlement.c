@@ -42,10 +42,24 @@ void settle_batch_take(struct settle_batch *batch, struct sent_delivery *sent, e
     settle_batch_add(batch, &delivery, outcome);
 }
 
+/* A client may settle a delivery before it learns that the end of its consumer has requeued it. */
+static bool covers_requeued(struct receiver *receiver, const struct tag_settlement *settlement)
+{
+    for (uint64_t tag = settlement->first_tag; tag <= MIN(settlement->last_tag, receiver->last_requeued_tag); tag++) {
+        const struct sent_delivery *sent = id_table_from(&receiver->unacked, tag);
+        if (!sent || id_table_id(sent) != tag)
+            return true;
+    }
+    return false;
+}
+
 void receiver_settle_range(struct receiver *receiver, const struct tag_settlement *settlement)
 {
     struct transaction *transaction = settlement->transaction;
     struct settle_batch batch = {.run = {.token = settlement->token, .details = settlement->details}};
+    static const struct error requeued = {ERROR_INVALID, "the transaction settles a delivery that has been requeued"};
+    if (transaction && covers_requeued(receiver, settlement))
+        transaction_fail(transaction, &requeued);
     if (transaction && settlement->details.annotations.size)
         batch.run.details.annotations = transaction_keep(transaction, settlement->details.annotations);
     for (uint64_t tag = settlement->first_tag; tag <= settlement->last_tag; tag++) {
@@ -71,6 +85,7 @@ void session_consumer_requeue_all(struct session_consumer *own)
         if (sent->consumer != own)
             continue;
         left--;
+        own->receiver->last_requeued_tag = MAX(own->receiver->last_requeued_tag, tag);
         settle_batch_take(&batch, sent, OUTCOME_REQUEUE);
     }
     settle_batch_flush(&batch);

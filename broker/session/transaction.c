@@ -193,10 +193,10 @@ static bool check_deliveries_held(const struct transaction *transaction, struct 
     for (size_t i = 0; i < transaction->settlements.count; i++) {
         const struct sent_delivery *delivery = &settlement_at(transaction, i)->delivery;
         const struct consumer *consumer = &delivery->consumer->consumer;
-        if (consumer->queue && delivery->id < consumer->first_settleable_id)
+        if (delivery->id < consumer->first_settleable_id)
             return error_set(err, ERROR_INVALID,
                              "the transaction settles a delivery that %s has requeued after a failover",
-                             consumer->queue->identity->label);
+                             consumer->queue ? consumer->queue->identity->label : "its queue");
     }
     return true;
 }

@@ -105,8 +105,13 @@ static void on_drained(struct task *task)
 static void note_flow(struct amqp10_link *link)
 {
     queue_set_credit(&own_of(link)->consumer->consumer, link->credit);
-    if (link->answer_due)
+    if (link->answer_due && !link->drains && link->session->remote_incoming_window == 0) {
+        /* No delivery can come first, and the queue would not answer until the window has opened. */
+        amqp10_link_answer_flow(link);
+        amqp10_send_due(link->session);
+    } else if (link->answer_due) {
         await_drained(own_of(link));
+    }
 }
 
 /* ---- Attaching ---- */

@@ -128,6 +128,22 @@ def test_a_settlement_outlasts_its_link(either, kind):
     assert (contents(either, receiver.link.source.address), contents(either, destination)) == ("b", "A")
 
 
+def test_a_commit_fails_if_it_settles_what_a_detach_has_requeued(either, kind):
+    source, destination, client = either.queue(kind), either.queue(kind), either.connect()
+    either.api("PUT", f"policies/%2F/{name_of(source)}",
+               {"pattern": f"^{name_of(source)}$", "definition": {"consumer-timeout": 1000}})
+    client.sender(source).publish("a")
+    coordinator = Coordinator(client)
+    transaction = coordinator.declare()
+    client.sender(destination).send(message("A"), transaction)
+    received = client.receiver(source, credit=1).expect("a")
+    # The first client reads nothing more until it has settled, and so does not know of the timeout.
+    either.connect().receiver(source, credit=1).expect("a")
+    settle_in(transaction, received)
+    assert coordinator.discharge(transaction) == "amqp:transaction:rollback"
+    assert contents(either, destination) == ""
+
+
 def test_a_commit_survives_the_deletion_of_its_queues(either, kind):
     coordinator, transaction, receiver, destination = begin_move(either, kind)
     for queue in receiver.link.source.address, destination:
@@ -430,6 +446,17 @@ def test_an_echo_tells_the_state_of_a_session_and_of_a_senders_link(shared):
     frames.flow(handle=0, delivery_count=8, credit=granted.credit - 1, echo=True)
     state = frames.expect("flow")
     assert (state.handle, state.delivery_count, state.credit) == (0, 8, granted.credit - 1)
+
+
+def test_an_echo_is_answered_while_the_clients_window_is_closed(either, kind):
+    queue, frames = either.queue(kind), either.connect(kind=Frames)
+    either.connect().sender(queue).publish("a b c")
+    frames.attach_receiver(0, queue)
+    frames.flow(window=1, handle=0, delivery_count=0, credit=5)
+    frames.expect("transfer")
+    frames.flow(window=0, handle=0, delivery_count=1, credit=4, echo=True)
+    state = frames.expect("flow")
+    assert (state.handle, state.delivery_count, state.credit) == (0, 1, 4)
 
 
 def test_an_aborted_delivery_is_dropped(shared):

@@ -123,6 +123,24 @@ def test_drains_of_streams_and_a_commit_end_after_a_failover(shared):
         leader.start()
 
 
+def test_a_commit_fails_if_its_delivery_was_lost_with_the_node_of_a_classic_queue(shared):
+    source, destination, client = shared.queue("classic"), shared.queue("quorum"), shared.connect()
+    client.sender(source).publish("a")
+    coordinator, receiver = Coordinator(client), client.receiver(source, credit=1)
+    transaction = coordinator.declare()
+    settle_in(transaction, receiver.expect("a"))
+    client.sender(destination).send(message("A"), transaction)
+    home = shared.site.nodes[0]
+    home.stop(signal.SIGKILL)
+    try:
+        with pytest.raises(Ended, match="link amqp:resource-deleted"):
+            receiver.wait()
+        assert coordinator.discharge(transaction) == "amqp:transaction:rollback"
+    finally:
+        home.start()
+    assert bodies(client.receiver(destination, credit=0).drain()) == ""
+
+
 def test_a_client_whose_own_node_dies_finds_all_that_was_accepted(shared):
     queues, leader = [shared.queue("quorum"), shared.queue("stream")], shared.site.nodes[0]
     client = Client(leader)
