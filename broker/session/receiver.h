@@ -118,7 +118,9 @@ void receiver_end_pull(struct receiver *receiver, bool found_empty);
 bool receiver_settle(struct receiver *receiver, uint64_t tag, bool multiple, enum outcome outcome, struct error *err);
 
 struct tag_settlement {
-    uint64_t first_tag, last_tag; /* Those that are not outstanding are passed over. */
+    /* Those that are not outstanding are passed over, but one that was requeued fails a transaction. A first tag of
+     * zero is cumulative: it names only what is outstanding. */
+    uint64_t first_tag, last_tag;
     enum outcome outcome;
     struct outcome_details details;
     struct confirm_token token;      /* Answered when the settlement is durable. */

@@ -58,7 +58,7 @@ void receiver_settle_range(struct receiver *receiver, const struct tag_settlemen
     struct transaction *transaction = settlement->transaction;
     struct settle_batch batch = {.run = {.token = settlement->token, .details = settlement->details}};
     static const struct error requeued = {ERROR_INVALID, "the transaction settles a delivery that has been requeued"};
-    if (transaction && covers_requeued(receiver, settlement))
+    if (transaction && settlement->first_tag > 0 && covers_requeued(receiver, settlement))
         transaction_fail(transaction, &requeued);
     if (transaction && settlement->details.annotations.size)
         batch.run.details.annotations = transaction_keep(transaction, settlement->details.annotations);

@@ -93,6 +93,20 @@ CASE(transactions, errors_do_not_wait_for_the_commit)
     expect_channel_error(ch, METHOD_basic_ack, 406, "PRECONDITION_FAILED - unknown delivery tag 1");
 }
 
+CASE_ON_CLASSIC_AND_QUORUM(transactions, a_multiple_ack_commits_whatever_is_outstanding)
+{
+    struct channel *tx = transactional(ch);
+    queue_fill(ch, q, "a b c d");
+    message_ack(tx, message_get(tx, q));
+    CALL(tx, tx_commit, 0);
+    message_get(tx, q);
+    message_get(tx, q);
+    SEND(tx, basic_ack, .delivery_tag = 3, .multiple = true);
+    CALL(tx, tx_commit, 0);
+    channel_close(tx);
+    expect_contents(ch, q, "d");
+}
+
 CASE_ON_CLASSIC_AND_QUORUM(transactions, only_committed_acks_remove_messages)
 {
     struct channel *tx = transactional(ch);
