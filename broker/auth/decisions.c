@@ -103,10 +103,10 @@ static void take_answer(struct task *task)
 
 static struct decision *add(struct decisions *decisions)
 {
-    for (struct decision *oldest; decisions->table.count >= DECISIONS_KEPT &&
-                                  (oldest = LIST_FIRST(&decisions->order, struct decision, in_order));) {
-        if (decisions->table.count < DECISIONS_MAX + PENDING_MAX &&
-            loop_of(decisions)->now - oldest->used_at < IDLE_TIME)
+    LIST_EACH (oldest, &decisions->order, struct decision, in_order) {
+        bool is_full = decisions->table.count >= DECISIONS_MAX + PENDING_MAX;
+        bool is_idle = loop_of(decisions)->now - oldest->used_at >= IDLE_TIME;
+        if (decisions->table.count < DECISIONS_KEPT || !(is_full || is_idle))
             break;
         drop(oldest);
     }
