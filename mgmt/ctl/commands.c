@@ -251,6 +251,10 @@ const struct ctl_command ctl_commands[] = {
     {"close_all_user_connections", "USER REASON", "Closes a user's connections", 2, 2,
      "Closing connections of user {1}, reason: {2}...", "DELETE connections/username/{1}",
      .run = run_close_connections},
+    {"list_amqp10_connections", COLUMNS, "Lists the connections of AMQP 1.0", 0, ANY_NUMBER,
+     "Listing AMQP 1.0 connections ...", "GET connections?where=protocol%3DAMQP%201-0", .columns = "pid",
+     .other_columns = "name node user vhost container_id host port peer_host peer_port protocol auth_mechanism ssl "
+                      "peer_cert_subject state frame_max timeout client_properties connected_at recv_oct send_oct"},
     {"list_channels", COLUMNS, "Lists the channels", 0, ANY_NUMBER,
      "Listing channels ...", "GET channels", .columns = "pid user consumer_count messages_unacknowledged",
      .other_columns = "name connection=connection_details.pid number vhost state transactional confirm prefetch_count "
@@ -271,10 +275,6 @@ const struct ctl_command ctl_commands[] = {
     {"delete_super_stream", VHOST " NAME", "Deletes a super stream and its partitions", 1, 1,
      "Deleting a super stream...", "DELETE stream/super-streams/{vhost}/{1}",
      .done = "Super stream {1} has been deleted", .no_vhost = EX_SOFTWARE, .missing = EX_SOFTWARE},
-    {"list_amqp10_connections", COLUMNS, "Lists the connections of AMQP 1.0", 0, ANY_NUMBER,
-     "Listing AMQP 1.0 connections ...", "GET connections?where=protocol%3DAMQP%201-0", .columns = "pid",
-     .other_columns = "name node user vhost container_id host port peer_host peer_port protocol auth_mechanism ssl "
-                      "peer_cert_subject state frame_max timeout client_properties connected_at recv_oct send_oct"},
     {"list_stream_connections", COLUMNS, "Lists the connections of the stream protocol", 0, ANY_NUMBER,
      "Listing stream connections ...", "GET stream/connections", .columns = "node conn_name=name",
      .other_columns = "pid user vhost host port peer_host peer_port protocol auth_mechanism ssl peer_cert_subject "

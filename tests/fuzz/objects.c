@@ -14,6 +14,8 @@
 /* Each has two kinds. A number is one of the checkpoint's, which keeps a correct checksum. */
 enum object_change { CHANGE_BYTES, CHANGE_SIZE, CHANGE_NUMBER, CHANGE_NAME, CHANGE_COUNT };
 enum { MODEL_MESSAGES = 52, MESSAGE_SIZE = 400, PIECE_SIZE = 256, CHUNKS_MAX = 200, NUMBERS_SEEDED = 40 };
+/* Its rank among the objects. The one before it is the fallback. */
+enum { LATEST_CHECKPOINT = 1 };
 
 static void ignore(struct task *task)
 {
@@ -38,7 +40,7 @@ static void publish(struct node *node, struct queue *stream, unsigned count)
     node_pass_time(node, 2 * TIERING_SMALL.upload_interval);
 }
 
-/* It has a checkpoint, a page, and objects of several blocks. */
+/* It has two checkpoints, a page, and objects of several blocks. */
 static const struct sim_bucket *model_bucket(void)
 {
     static struct sim_bucket models[2];
@@ -51,7 +53,7 @@ static const struct sim_bucket *model_bucket(void)
     struct bytes arguments =
         TABLE(ENTRY("x-local-retention-bytes", field_long(0)), ENTRY("x-max-length-bytes", field_long(30000)));
     publish(&node, node_declare(&node, queue_spec_of("s", QUEUE_STREAM, arguments)), MODEL_MESSAGES);
-    cr_assert(sim_bucket_count(bucket, "*.page") && sim_bucket_count(bucket, "catalog/*") == 1);
+    cr_assert(sim_bucket_count(bucket, "*.page") && sim_bucket_count(bucket, "catalog/*") == LATEST_CHECKPOINT + 1);
     node_free(&node);
     return bucket;
 }
@@ -233,7 +235,7 @@ static void seed_objects(void)
     fuzz_seed_bytes(BYTES(""));
     fuzz_skips_checksums = false;
     for (size_t i = 0; i < NUMBERS_SEEDED * LENGTH(numbers); i++)
-        seed_step(CHANGE_NUMBER, 0, i / LENGTH(numbers), pack("8", numbers[i % LENGTH(numbers)]));
+        seed_step(CHANGE_NUMBER, LATEST_CHECKPOINT, i / LENGTH(numbers), pack("8", numbers[i % LENGTH(numbers)]));
     fuzz_skips_checksums = true;
     RING_EACH (object, &model_bucket()->objects, const struct sim_object) {
         struct bytes bytes = sim_object_bytes(object);

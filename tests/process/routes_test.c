@@ -31,11 +31,11 @@ static void walk_routes(const struct kind_of_user *user)
         /* A body that is no object stops a change after the check. The vhost cannot be deleted meanwhile. */
         if (allowed && route->handle == api_protect_vhost)
             continue;
+        const char *body = route->method == HTTP_GET || route->method == HTTP_DELETE ? NULL : "7";
         struct web_answer answer =
-            WEB(&program, example_of(route), route->method == HTTP_GET || route->method == HTTP_DELETE ? NULL : "7",
-                text_printf("%s:secret", user->name));
+            WEB(&program, example_of(route), body, user->name ? text_printf("%s:secret", user->name) : "");
         cr_assert((answer.status != 401) == allowed && answer.status != 405 && answer.status != 500, "%s as %s: %d %s",
-                  example_of(route), user->name, answer.status, answer.text);
+                  example_of(route), user->name ? user->name : "nobody", answer.status, answer.text);
     }
 }
 
@@ -59,7 +59,9 @@ Test(routes, every_route_admits_just_its_audience)
     program_init(&program);
     program_start(&program);
     web_expect(&program, 201, "PUT vhosts/x", "{'protected_from_deletion': true}");
-    walk_routes(&(struct kind_of_user){.name = "stranger"});
+    /* Every route shares the check of a password, and repeated failures are slowed, so one is enough. */
+    cr_assert_eq(WEB(&program, "GET /api/overview", .login = "stranger:secret").status, 401);
+    walk_routes(&(struct kind_of_user){0});
     for (const struct kind_of_user *user = users; user < users + LENGTH(users); user++) {
         web_expect(&program, 201, text_printf("PUT users/%s", user->name),
                    text_printf("{'password': 'secret', 'tags': '%s'}", user->tags));

@@ -80,7 +80,8 @@ static struct evhttp_request *compose(struct web_request wanted, struct web_answ
     struct evhttp_request *request = evhttp_request_new(on_answer, answer);
     struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
     json_t *login = base64_to_json("Basic ", bytes_of(wanted.login ? wanted.login : "guest:guest"));
-    evhttp_add_header(headers, "Authorization", json_string_value(login));
+    if (!wanted.login || *wanted.login)
+        evhttp_add_header(headers, "Authorization", json_string_value(login));
     json_decref(login);
     evhttp_add_header(headers, "Content-Type", wanted.content_type ? wanted.content_type : "application/json");
     const char *body = !wanted.body ? "" : wanted.verbatim ? wanted.body : with_double_quotes(wanted.body);

@@ -9,7 +9,7 @@
 struct web_request {
     const char *line;  /* As in "GET /api/queues". */
     const char *body;  /* May be NULL. */
-    const char *login; /* NULL for guest. */
+    const char *login; /* NULL for guest; empty for no credentials. */
     const char *port;  /* Its kind, as in the log; NULL for "HTTP". */
     const char *content_type;
     bool tls, verbatim; /* With the second, quotes are left alone in both directions. */

@@ -201,6 +201,7 @@ bool node_authenticate(struct client *client, struct broker *broker, struct byte
     struct authentication login = {0};
     authenticate(broker, &(struct credentials){.name = name, .password = password, .from_loopback = from_loopback},
                  &login);
+    cr_assert(login.principal || login.request.err.code, "the login is delayed by earlier failures");
     *err = login.request.err;
     bool ok = login.principal && client_login(client, broker, login.principal, err);
     authentication_end(&login);

@@ -11,6 +11,9 @@ static struct error refusal;
 
 static bool can_log_in(const char *user, const char *password, bool from_loopback)
 {
+    /* Earlier failures would delay the answer. */
+    enum { UNTIL_FAILURES_ARE_FORGOTTEN = 60000 };
+    node_pass_time(&node, UNTIL_FAILURES_ARE_FORGOTTEN);
     struct client client = {0};
     bool accepted =
         node_authenticate(&client, node.broker, bytes_of(user), bytes_of(password), from_loopback, &refusal);
@@ -105,12 +108,9 @@ Test(access, every_login_compares_a_whole_hash_in_constant_time)
                                               {"keyless", "guest"}};
     put_user("keyless", NO_TABLE);
     for (size_t i = 0; i < LENGTH(attempts); i++) {
-        struct client client = {0};
         compared = 0;
-        bool admitted =
-            node_authenticate(&client, node.broker, bytes_of(attempts[i][0]), bytes_of(attempts[i][1]), true, &refusal);
+        bool admitted = can_log_in(attempts[i][0], attempts[i][1], true);
         cr_assert(admitted == (i == 0) && compared == SALT_AND_SHA256, "%s:%s", attempts[i][0], attempts[i][1]);
-        client_close(&client);
     }
 }
 
