@@ -11,6 +11,7 @@
 #include "broker/ops/admin.h"
 #include "broker/ops/redeclaration.h"
 #include "broker/remote/absent_consumers.h"
+#include "broker/remote/announcements.h"
 #include "broker/remote/deletion.h"
 #include "broker/remote/remote.h"
 #include "broker/remote/reply_queue.h"
@@ -91,6 +92,7 @@ struct broker_parts {
     struct broker broker;
     struct topology topology;
     struct remote remote;
+    struct announcements announcements;
     struct route dead_letter_route;
     struct cluster_controller controller;
     struct audit audit;
@@ -119,6 +121,7 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
         .hooks = &hooks,
         .topology = &parts->topology,
         .remote = &parts->remote,
+        .announcements = &parts->announcements,
         .dead_letter_route = &parts->dead_letter_route,
         .controller = &parts->controller,
         .audit = &parts->audit,
@@ -137,6 +140,7 @@ struct broker *broker_open(struct loop *loop, struct store *store, const struct 
     broker->cluster.members_converged = members_settled;
     broker->cluster.found_damage = cluster_controller_repair;
     remote_init(broker);
+    announcements_init(broker);
     audit_init(broker);
     quotas_init(&broker->quotas, &broker->cluster.mesh);
     alarms_init(&broker->alarms, &broker->cluster.mesh, &options->alarms);
@@ -189,6 +193,7 @@ void broker_close(struct broker *broker)
     vhost_deletions_free(broker);
     redeclarations_free(broker);
     absent_consumers_free(broker);
+    announcements_free(broker);
     remote_free(broker);
     bulk_deletes_free(&broker->bulk_deletes);
     topology_close(broker->topology);

@@ -37,6 +37,7 @@ enum mesh_service_id {
     MESH_ALARMS,
     MESH_FORWARDED_CALLS, /* From FEATURE_VERSION_2 on. */
     MESH_QUOTAS,          /* From FEATURE_VERSION_2 on. */
+    MESH_ANNOUNCEMENTS,   /* From FEATURE_VERSION_2 on. */
     MESH_SERVICE_COUNT
 };
 

@@ -9,6 +9,7 @@ void router_init(struct router *router, router_lookup *lookup)
     *router = (struct router){
         .lookup = lookup,
         .queues = RING_OF(struct destination *),
+        .volatile_exchanges = RING_OF(struct exchange *),
         .exchanges = RING_OF(struct destination *),
         .keys = RING_OF(struct bytes),
     };
@@ -16,9 +17,20 @@ void router_init(struct router *router, router_lookup *lookup)
 
 void router_free(struct router *router)
 {
+    RING_EACH (exchange, &router->volatile_exchanges, struct exchange *)
+        exchange_destroy(*exchange);
+    ring_free(&router->volatile_exchanges);
     ring_free(&router->queues);
     ring_free(&router->exchanges);
     ring_free(&router->keys);
+}
+
+struct exchange *router_find_volatile(const struct router *router, struct bytes name)
+{
+    RING_EACH (exchange, &router->volatile_exchanges, struct exchange *)
+        if (bytes_equal((*exchange)->spec.name, name))
+            return *exchange;
+    return NULL;
 }
 
 static void add_keys(struct router *router, struct bytes array)
@@ -51,6 +63,9 @@ static void route_through(struct router *router, const struct exchange *exchange
     router->matched = false;
     if (!list_empty(&exchange->bindings))
         exchange->routing->route(exchange, message, router);
+    const struct exchange *added = router_find_volatile(router, exchange->spec.name);
+    if (added && !list_empty(&added->bindings))
+        added->routing->route(added, message, router);
     if (router->matched || !exchange->alternate.data)
         return;
     struct destination *alternate = router->lookup(router, DESTINATION_EXCHANGE, exchange->alternate);

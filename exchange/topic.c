@@ -1,7 +1,11 @@
 /* The topic exchange: keys are words between dots, and in a binding "*" stands for one word and "#" for any number.
  *
  * The patterns form a trie, which is run as an automaton: the set of nodes that fit the words so far advances one word
- * at a time. No node is in a set twice, so a key costs at most its words times the nodes, however "#" is used. */
+ * at a time. No node is in a set twice, so a key costs at most its words times the nodes, however "#" is used.
+ *
+ * MQTT's topics are words between slashes, and a word may hold a dot. Its subscriptions therefore have their own trie,
+ * in which a message from MQTT is matched by its topic. */
+#include "core/message/mqtt.h"
 #include "exchange/exchange_type.h"
 
 enum { CACHE_LINE = 64 };
@@ -33,6 +37,17 @@ struct trie {
     size_t capacity;    /* The capacity of each set; at least `node_count`. */
 };
 
+struct topic_index {
+    struct trie keys, filters;
+    struct trie dotted; /* The filters with dots again, by their keys, for messages from other protocols. */
+};
+
+/* The `group` of a binding that is in two tries. */
+struct dotted_binding {
+    struct node *in_filters;
+    struct binding_record record;
+};
+
 enum { SET_COUNT = 3 };
 
 /* A "#" node that is entered fits whatever follows, so it stays in `lasting`. Others fit for one word. */
@@ -45,11 +60,17 @@ struct topic_match {
 struct words {
     struct bytes rest;
     bool more;
+    uint8_t separator, wildcard; /* The second stands for one word. */
 };
 
 static struct words words_of(struct bytes key)
 {
-    return (struct words){key, key.size > 0};
+    return (struct words){key, key.size > 0, '.', '*'};
+}
+
+static struct words levels_of(struct bytes topic)
+{
+    return (struct words){topic, true, '/', '+'};
 }
 
 static bool next_word(struct words *words, struct bytes *word)
@@ -57,7 +78,7 @@ static bool next_word(struct words *words, struct bytes *word)
     if (!words->more)
         return false;
     size_t size = 0;
-    while (size < words->rest.size && words->rest.data[size] != '.')
+    while (size < words->rest.size && words->rest.data[size] != words->separator)
         size++;
     *word = (struct bytes){words->rest.data, size};
     words->more = size < words->rest.size;
@@ -83,10 +104,10 @@ static struct node *create_node(struct trie *trie, struct node *parent, struct b
     return node;
 }
 
-static struct node *ensure_child(struct trie *trie, struct node *node, struct bytes word)
+static struct node *ensure_child(struct trie *trie, struct node *node, struct bytes word, uint8_t one)
 {
-    if (bytes_equal(word, BYTES("*")) || bytes_equal(word, BYTES("#"))) {
-        struct node **wildcard = word.data[0] == '*' ? &node->one : &node->any;
+    if (word.size == 1 && (word.data[0] == one || word.data[0] == '#')) {
+        struct node **wildcard = word.data[0] == one ? &node->one : &node->any;
         if (!*wildcard)
             *wildcard = create_node(trie, node, word);
         return *wildcard;
@@ -105,15 +126,13 @@ static void note_bindings(struct node *node)
     node->only = first && node->bindings.previous == &first->in_group ? first->binding.spec.destination : NULL;
 }
 
-static void topic_bind(void *index, struct binding_record *record)
+static void add_binding(struct trie *trie, struct binding_record *record, struct words words)
 {
-    struct trie *trie = index;
     if (!trie->root)
         trie->root = create_node(trie, NULL, BYTES(""));
     struct node *node = trie->root;
-    struct words words = words_of(record->binding.spec.key);
     for (struct bytes word; next_word(&words, &word);)
-        node = ensure_child(trie, node, word);
+        node = ensure_child(trie, node, word, words.wildcard);
     list_add(&node->bindings, &record->in_group);
     note_bindings(node);
     record->group = node;
@@ -124,9 +143,8 @@ static bool is_unused(const struct node *node)
     return list_empty(&node->bindings) && node->children.count == 0 && !node->one && !node->any;
 }
 
-static void topic_unbind(void *index, struct binding_record *record)
+static void remove_binding(struct trie *trie, struct binding_record *record)
 {
-    struct trie *trie = index;
     list_remove(&record->in_group);
     note_bindings(record->group);
     for (struct node *node = record->group, *parent; node->parent && is_unused(node); node = parent) {
@@ -142,11 +160,58 @@ static void topic_unbind(void *index, struct binding_record *record)
     }
 }
 
-static void topic_free_index(void *index)
+static struct bytes filter_of(const struct binding_record *record)
 {
-    struct trie *trie = index;
+    return mqtt_binding_filter(record->binding.spec.key, record->binding.spec.arguments);
+}
+
+static bool has_dot(struct bytes filter)
+{
+    return filter.size && memchr(filter.data, '.', filter.size);
+}
+
+static void topic_bind(void *index, struct binding_record *record)
+{
+    struct topic_index *tries = index;
+    struct bytes filter = filter_of(record);
+    if (filter.size)
+        add_binding(&tries->filters, record, levels_of(filter));
+    else
+        add_binding(&tries->keys, record, words_of(record->binding.spec.key));
+    if (!has_dot(filter))
+        return;
+    struct dotted_binding *second = xcalloc(1, sizeof *second);
+    second->in_filters = record->group;
+    second->record.binding.spec = record->binding.spec;
+    record->group = second;
+    add_binding(&tries->dotted, &second->record, words_of(record->binding.spec.key));
+}
+
+static void topic_unbind(void *index, struct binding_record *record)
+{
+    struct topic_index *tries = index;
+    struct bytes filter = filter_of(record);
+    if (has_dot(filter)) {
+        struct dotted_binding *second = record->group;
+        remove_binding(&tries->dotted, &second->record);
+        record->group = second->in_filters;
+        free(second);
+    }
+    remove_binding(filter.size ? &tries->filters : &tries->keys, record);
+}
+
+static void free_trie(struct trie *trie)
+{
     free(trie->root);
     free(trie->room);
+}
+
+static void topic_free_index(void *index)
+{
+    struct topic_index *tries = index;
+    free_trie(&tries->keys);
+    free_trie(&tries->filters);
+    free_trie(&tries->dotted);
 }
 
 /* "#" also stands for no word, so entering a node enters the chain of "#" nodes below it. */
@@ -189,18 +254,24 @@ static void add_matches(struct router *router, struct nodes nodes)
     }
 }
 
-static void match_key(struct trie *trie, struct bytes key, struct router *router)
+/* With `hides_dollar`, as in MQTT, a first word that begins with "$" matches no wildcard. */
+static ALWAYS_INLINE void match(struct trie *trie, struct words words, bool hides_dollar, struct router *router)
 {
+    struct node *first = trie->root;
+    struct bytes word;
+    if (hides_dollar && bytes_start_with(words.rest, BYTES("$")) && next_word(&words, &word))
+        first = HASH_FIND(&first->children, word, struct node, by_word);
+    if (!first)
+        return;
     struct topic_match search = {
         .id = ++trie->searches,
         .lasting = {.items = trie->room},
         .current = {.items = trie->room + trie->capacity},
         .next = {.items = trie->room + 2 * trie->capacity},
     };
-    enter(&search, trie->root);
+    enter(&search, first);
     take_next(&search);
-    struct words words = words_of(key);
-    for (struct bytes word; (search.current.count || search.lasting.count) && next_word(&words, &word);) {
+    while ((search.current.count || search.lasting.count) && next_word(&words, &word)) {
         uint64_t hash = hash_bytes(word);
         advance(&search, search.lasting, word, hash);
         advance(&search, search.current, word, hash);
@@ -210,15 +281,28 @@ static void match_key(struct trie *trie, struct bytes key, struct router *router
     add_matches(router, search.lasting);
 }
 
+static void match_subscriptions(struct trie *trie, struct words words, struct router *router)
+{
+    if (trie->root)
+        match(trie, words, true, router);
+}
+
 static void topic_route(const struct exchange *exchange, const struct message *message, struct router *router)
 {
-    for (size_t i = 0; i < router->keys.count; i++)
-        match_key(exchange->index, router_key(router, i), router);
+    struct topic_index *tries = exchange->index;
+    for (size_t i = 0; tries->keys.root && i < router->keys.count; i++)
+        match(&tries->keys, words_of(router_key(router, i)), false, router);
+    for (size_t i = 0; tries->filters.root && i < router->keys.count; i++) {
+        struct bytes topic = i == 0 ? mqtt_kept_topic(message) : BYTES("");
+        match_subscriptions(&tries->filters, topic.size ? levels_of(topic) : words_of(router_key(router, i)), router);
+        if (message_format(message) != FORMAT_MQTT)
+            match_subscriptions(&tries->dotted, words_of(router_key(router, i)), router);
+    }
 }
 
 const struct exchange_type exchange_topic = {
     .name = "topic",
-    .index_size = sizeof(struct trie),
+    .index_size = sizeof(struct topic_index),
     .free_index = topic_free_index,
     .bind = topic_bind,
     .unbind = topic_unbind,

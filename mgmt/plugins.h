@@ -6,7 +6,17 @@
 #include "core/base/error.h"
 
 /* The plugins whose state changes what the broker does. They are the first rows of the table. */
-enum plugin { PLUGIN_MANAGEMENT, PLUGIN_PROMETHEUS, PLUGIN_STREAM, PLUGIN_EVENT_EXCHANGE };
+enum plugin {
+    PLUGIN_MANAGEMENT,
+    PLUGIN_PROMETHEUS,
+    PLUGIN_STREAM,
+    PLUGIN_EVENT_EXCHANGE,
+    PLUGIN_MQTT,
+    PLUGIN_STOMP,
+    PLUGIN_WEB_MQTT,
+    PLUGIN_WEB_STOMP,
+    PLUGIN_WEB_AMQP,
+};
 
 enum plugin_support {
     PLUGIN_BUILT_IN,

@@ -5,13 +5,16 @@
 /* Where publishers that were written for RabbitMQ's deduplication plugin put the key. */
 #define DEFAULT_HEADER BYTES("x-deduplication-header")
 
+/* Milliseconds. It serves only MQTT's QoS 2, whose publisher may take a while to come back after a crash. */
+enum { DEFAULT_WINDOW = 60 * 60 * 1000 };
+
 static uint64_t window_of(const struct queue *queue)
 {
-    return (uint64_t)queue_setting(queue, SETTING_DEDUPLICATION_WINDOW, 0);
+    return (uint64_t)queue_setting(queue, SETTING_DEDUPLICATION_WINDOW, DEFAULT_WINDOW);
 }
 
 /* An empty key counts as no key, because some clients send one for a property that was never set. */
-static bool find_key(const struct queue *queue, const struct message *message, struct digest *digest)
+static bool find_own_key(const struct queue *queue, const struct message *message, struct digest *digest)
 {
     struct buffer scratch = {0};
     struct bytes header = settings_string(queue->identity->settings, SETTING_DEDUPLICATION_HEADER);
@@ -28,6 +31,16 @@ static bool find_key(const struct queue *queue, const struct message *message, s
         *digest = hash_digest(key);
     buffer_free(&scratch);
     return key.size > 0;
+}
+
+static bool find_key(const struct queue *queue, const struct message *message, struct digest *digest)
+{
+    if (settings_have(queue->identity->settings, SETTING_DEDUPLICATION_WINDOW) && find_own_key(queue, message, digest))
+        return true;
+    struct mqtt_envelope envelope = mqtt_envelope_of(message);
+    if (envelope.is_deduplicated)
+        *digest = hash_digest(envelope.identity);
+    return envelope.is_deduplicated;
 }
 
 static bool outlives_restart(const struct queue *queue, const struct message *message)

@@ -1,8 +1,9 @@
 /* deduplication.h: drops a message whose key a queue or a stream has seen within its window. The key of a message that
  * outlives a restart is logged with it; see cluster/dedup_keys.h. Any other key is only in memory, so that a restart
- * loses it together with its message. */
+ * loses it together with its message. A message that MQTT may send again at QoS 2 has a key in every queue. */
 #pragma once
 
+#include "core/message/mqtt.h"
 #include "queues/appender.h"
 
 /* What the check of one message has found out. */
@@ -25,7 +26,8 @@ void deduplication_save_clamped_times(struct replica *replica, bool at_once);
 static inline struct message_key deduplication_check(struct appender *appender, struct queue *queue,
                                                      const struct message *message, struct confirm_token token)
 {
-    return settings_have(queue->identity->settings, SETTING_DEDUPLICATION_WINDOW)
+    return settings_have(queue->identity->settings, SETTING_DEDUPLICATION_WINDOW) ||
+                   (message_format(message) == FORMAT_MQTT && mqtt_envelope_of(message).is_deduplicated)
                ? deduplication_look_up(appender, queue, message, token)
                : (struct message_key){.kind = KEY_NONE};
 }

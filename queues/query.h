@@ -37,6 +37,9 @@ enum query_kind {
     QUERY_TRACK,
     QUERY_RESTORE, /* A checkpoint, as in the object store; nothing. */
     QUERY_EPOCHS,  /* Nothing; varint end of the stream's uploads | the epochs of its manifest. */
+    /* See queues/mqtt/mqtt_store.h. */
+    QUERY_RETAINED,
+    QUERY_SESSION,
 };
 
 enum { PEEK_SIZE_MAX = 16 * 1024 * 1024, PAUSED_LISTED_MAX = 1000 };

@@ -23,8 +23,8 @@
 /* How long clients get to answer connection.close when the broker stops. */
 enum { CLOSE_TIMEOUT = 1000 };
 
-const struct service *const services[] = {&tiering_service, &mgmt_service,   &stream_service,
-                                          &amqp_service,    &bridge_service, NULL};
+const struct service *const services[] = {&tiering_service, &mgmt_service, &stream_service, &mqtt_service,
+                                          &stomp_service,   &amqp_service, &bridge_service, NULL};
 
 static void on_disk(struct task *task)
 {

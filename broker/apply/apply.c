@@ -8,6 +8,7 @@
 #include "broker/model/state.h"
 #include "broker/remote/fence.h"
 #include "broker/routing/delayed_store.h"
+#include "queues/mqtt/mqtt_store.h"
 
 static bool put_last_id(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
@@ -66,13 +67,16 @@ static bool declare_queue(struct broker *broker, struct vhost *vhost, const stru
     if (!placement_decode(&placement, command->queue.placement))
         return error_set(err, ERROR_INTERNAL, "the queue has no place in the cluster");
     bool restored = command->queue.id != 0;
-    struct declared_queue *queue = HASH_FIND(&vhost->queues, spec.name, struct declared_queue, by_name);
+    bool is_hidden = bytes_equal(spec.name, MQTT_STORE_NAME);
+    struct declared_queue *queue =
+        is_hidden ? vhost->mqtt_store : HASH_FIND(&vhost->queues, spec.name, struct declared_queue, by_name);
     if (queue && !restored && exclusive_replace(queue, command))
         queue = NULL;
     if (queue && !restored)
         return declared_queue_check_owner(queue, command->queue.owner, true, err) &&
                settings_check_redeclare(&queue->identity.spec, &spec, queue->identity.label, err);
-    if (!restored && !(vhost_check_queue_limit(vhost, spec.name, 1, err) && placement_check(broker, &placement, err)))
+    if (!restored &&
+        !((is_hidden || vhost_check_queue_limit(vhost, spec.name, 1, err)) && placement_check(broker, &placement, err)))
         return false;
     if (!queue) {
         uint64_t id = declared_queue_take_id(broker, command->queue.id, err);
@@ -80,10 +84,11 @@ static bool declare_queue(struct broker *broker, struct vhost *vhost, const stru
             return false;
         queue = declared_queue_create(broker, vhost, &spec, id, restored ? &command->queue.structure : NULL);
     }
+    declared_queue_set_arguments(queue, spec.arguments);
     queue->owner = command->queue.owner;
     if (!restored)
         exclusive_note_user(queue, command);
-    if (!restored && !broker->recovering)
+    if (!restored && !broker->recovering && !is_hidden)
         meters_count_churn(&broker->meters, CHURN_QUEUE_CREATED);
     placement_set(broker, queue, &placement);
     if (queue->owner && queue->local)
@@ -115,6 +120,14 @@ static bool set_paused(struct broker *broker, struct vhost *vhost, const struct 
     queue->identity.is_paused = command->kind == COMMAND_PAUSE_QUEUE;
     if (queue->local)
         queue->local->ops->reconfigure(queue->local);
+    return true;
+}
+
+static bool put_arguments(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
+{
+    struct declared_queue *queue = declared_queue_by_id(broker, command->change.queue_id);
+    if (queue)
+        declared_queue_set_arguments(queue, command->change.arguments);
     return true;
 }
 
@@ -172,6 +185,7 @@ static const struct {
     [COMMAND_DELETE_QUEUE] = {delete_queue, .needs_vhost = false},
     [COMMAND_PAUSE_QUEUE] = {set_paused, .needs_vhost = false},
     [COMMAND_RESUME_QUEUE] = {set_paused, .needs_vhost = false},
+    [COMMAND_PUT_ARGUMENTS] = {put_arguments, .needs_vhost = false},
     [COMMAND_BIND] = {add_binding, .needs_vhost = true},
     [COMMAND_UNBIND] = {remove_binding, .needs_vhost = true},
     [COMMAND_PUT_PARAMETER] = {apply_parameter, .needs_vhost = false},

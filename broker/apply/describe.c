@@ -158,6 +158,8 @@ static struct hash_link *take(const struct hash_table *table, struct hash_link *
 static void enter_vhost(struct state_cursor *at, struct vhost *vhost, struct buffer *out)
 {
     add_vhost(out, vhost);
+    if (vhost->mqtt_store)
+        add_queue(out, vhost->mqtt_store);
     at->described = vhost;
     at->exchange = at->source = hash_next(&vhost->exchanges, NULL);
     at->queue = hash_next(&vhost->queues, NULL);

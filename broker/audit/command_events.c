@@ -4,6 +4,7 @@
 #include "broker/model/nodes.h"
 #include "broker/model/state.h"
 #include "core/message/table.h"
+#include "queues/mqtt/mqtt_store.h"
 
 /* Of the objects that go with a deleted one, at most so many have events of their own. */
 enum { DEPENDENTS_MAX = 10000 };
@@ -134,7 +135,8 @@ static void add_declaration(struct audit_event *event, unsigned flags, struct by
 static void draft_new_queue(struct command_events *events)
 {
     const struct command *command = events->command;
-    if (!audit_is_published(events->broker) || hash_find(&events->vhost->queues, command->queue.name))
+    if (!audit_is_published(events->broker) || hash_find(&events->vhost->queues, command->queue.name) ||
+        bytes_equal(command->queue.name, MQTT_STORE_NAME))
         return;
     struct audit_event *event = draft_named(events, "queue.created", false, command->queue.name);
     add_queue_type(event, command->queue.type);

@@ -20,7 +20,8 @@ static enum verdict ask_internal(const struct client *client, const struct acces
     if (question->subject == ACCESS_TO_TOPIC) {
         const struct permission *permission = topic_permission(client, question->name);
         return verdict_of(!permission ||
-                          pattern_matches(permission->patterns[question->access], question->routing_key));
+                          permission_admits_key(permission, question->access, question->routing_key,
+                                                client->principal->client_id, &client->principal->pattern));
     }
     const struct permission *permission =
         principal_permission(client->broker, client->principal, (struct permission_scope){.vhost = question->vhost});

@@ -149,6 +149,8 @@ static struct principal *principal_from(const struct login_walk *walk, size_t in
     struct principal *principal = principal_create(attempt->authenticated.name, credentials->source);
     bool is_split = link->authn.backend != link->authz.backend;
     principal->link = link;
+    if (credentials->client_id.size)
+        principal->client_id = bytes_copy(credentials->client_id);
     principal->user_id = attempt->user_id;
     principal->expires_at = earlier(attempt->authenticated.expires_at, attempt->authorized.expires_at);
     principal->login_tags = bytes_copy(is_split ? attempt->authenticated.tags : BYTES(""));

@@ -5,6 +5,8 @@
 #include "broker/model/name.h"
 #include "core/message/table.h"
 
+#define CLIENT_ID_VARIABLE BYTES("{client_id}")
+
 struct bytes permission_source(const struct permission *permission, enum access access)
 {
     return table_string(permission->description, bytes_of(access_name(access)));
@@ -71,6 +73,39 @@ static void expand_variables(struct buffer *out, struct bytes description, struc
     }
 }
 
+void client_pattern_free(struct client_pattern *cache)
+{
+    bytes_free(cache->source);
+    pattern_free(cache->compiled);
+    *cache = (struct client_pattern){0};
+}
+
+static void compile_for_client(struct client_pattern *cache, struct bytes source, struct bytes client_id)
+{
+    struct buffer expanded = {0};
+    client_pattern_free(cache);
+    cache->source = bytes_copy(source);
+    while (source.size) {
+        if (expand_variable(&expanded, &source, CLIENT_ID_VARIABLE, client_id))
+            continue;
+        buffer_add_u8(&expanded, source.data[0]);
+        source = bytes_skip(source, 1);
+    }
+    cache->compiled = pattern_compile(expanded.size ? buffer_bytes(&expanded) : BYTES("^$"), &(struct error){0});
+    buffer_free(&expanded);
+}
+
+bool permission_admits_key(const struct permission *permission, enum access access, struct bytes key,
+                           struct bytes client_id, struct client_pattern *cache)
+{
+    if (!permission->templates.data || client_id.size == 0)
+        return pattern_matches(permission->patterns[access], key);
+    struct bytes source = table_string(permission->templates, bytes_of(access_name(access)));
+    if (!cache->source.data || !bytes_equal(source, cache->source))
+        compile_for_client(cache, source, client_id);
+    return cache->compiled && pattern_matches(cache->compiled, key);
+}
+
 struct permission *permission_find(const struct user *user, struct permission_scope scope)
 {
     struct name_pair space;
@@ -86,6 +121,8 @@ bool permission_put(struct user *user, struct permission_scope scope, struct byt
     if (scope.topic)
         expand_variables(&expanded, description, user->name, scope.vhost);
     bool ok = compile_patterns(permission->patterns, scope.topic ? buffer_bytes(&expanded) : description, err);
+    if (ok && expanded.size && memmem(expanded.data, expanded.size, CLIENT_ID_VARIABLE.data, CLIENT_ID_VARIABLE.size))
+        permission->templates = bytes_copy(buffer_bytes(&expanded));
     buffer_free(&expanded);
     if (!ok) {
         free(permission);
@@ -122,5 +159,6 @@ void permission_destroy(struct user *user, struct permission *permission)
     free_patterns(permission->patterns);
     bytes_free(permission->by_scope.key);
     bytes_free(permission->description);
+    bytes_free(permission->templates);
     free(permission);
 }

@@ -44,6 +44,8 @@ void principal_release(struct principal *principal)
     bytes_free(principal->tags);
     bytes_free(principal->target_queue);
     bytes_free(principal->login_tags);
+    bytes_free(principal->client_id);
+    client_pattern_free(&principal->pattern);
     decisions_free(principal->decisions);
     free(principal);
 }

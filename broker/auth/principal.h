@@ -16,6 +16,8 @@ struct principal {
     struct bytes login_tags;      /* Among its tags: those from an authn back end that is not the authz one. */
     uint64_t expires_at;          /* By the loop's `now`. Zero for never. */
     struct decisions *decisions;  /* NULL unless an external back end decides on its access. */
+    struct bytes client_id;       /* NULL data unless its protocol has one. */
+    struct client_pattern pattern;
     /* Only a bridge has these. */
     bool impersonates;         /* Its messages may have any user_id. */
     struct bytes target_queue; /* If this is set, all its messages go there, whatever their exchange and routing key. */

@@ -27,7 +27,19 @@ struct permission {
     struct permission_scope scope; /* Points into the link's key. */
     struct bytes description;
     struct pattern *patterns[ACCESS_COUNT];
+    struct bytes templates; /* The sources with all but {client_id} filled in. NULL data unless one has that. */
 };
+
+/* The topic pattern that was last compiled for one client id. It starts zeroed. */
+struct client_pattern {
+    struct bytes source;
+    struct pattern *compiled;
+};
+
+/* Whether a topic permission admits the routing key. `client_id` is empty for a client that has none. */
+bool permission_admits_key(const struct permission *permission, enum access access, struct bytes key,
+                           struct bytes client_id, struct client_pattern *cache);
+void client_pattern_free(struct client_pattern *cache);
 
 struct user {
     struct hash_link by_name;

@@ -7,6 +7,7 @@
 #include "queues/deduplication.h"
 #include "queues/delayed/delay_queue.h"
 #include "queues/engine/engine.h"
+#include "queues/mqtt/mqtt_store.h"
 #include "streams/stream.h"
 
 struct declared_queue *declared_queue_find(const struct vhost *vhost, struct bytes name)
@@ -95,11 +96,24 @@ struct declared_queue *declared_queue_create(struct broker *broker, struct vhost
                                              uint64_t id, const struct bytes *structure)
 {
     struct declared_queue *queue = create(broker, vhost, spec, id, vhost_label(vhost, DESTINATION_QUEUE, spec->name));
+    if (bytes_equal(spec->name, MQTT_STORE_NAME))
+        return vhost->mqtt_store = queue;
     match_policies(queue);
     fix_structure(queue, structure);
     resolve_settings(queue);
     hash_add(table_of(queue), &queue->by_name, queue->identity.spec.name);
     stream_gate_update(queue);
+    return queue;
+}
+
+struct declared_queue *declared_queue_create_unlogged(struct vhost *vhost, struct bytes name, uint64_t node)
+{
+    struct queue_spec spec = {.name = name, .type = QUEUE_CLASSIC, .auto_delete = true};
+    /* Random, because the files of an earlier boot's reply queues may still be waiting for their removal. */
+    uint64_t id;
+    random_fill(&id, sizeof id);
+    struct declared_queue *queue = declared_queue_create(vhost->broker, vhost, &spec, id | REPLY_QUEUE_ID_BIT, NULL);
+    queue->home = node;
     return queue;
 }
 
@@ -136,17 +150,33 @@ void declared_queue_watch_length(struct declared_queue *queue)
         declared_queue_follow(queue);
 }
 
-void declared_queue_apply_policies(struct declared_queue *queue)
+static void reconfigure(struct declared_queue *queue)
 {
-    struct policy_match before = queue->policies;
-    match_policies(queue);
-    if (memcmp(&before, &queue->policies, sizeof before) == 0)
-        return;
     resolve_settings(queue);
     if (!queue->local)
         return;
     deduplication_configure(queue->local);
     queue->local->ops->reconfigure(queue->local);
+}
+
+void declared_queue_apply_policies(struct declared_queue *queue)
+{
+    struct policy_match before = queue->policies;
+    match_policies(queue);
+    if (memcmp(&before, &queue->policies, sizeof before) != 0)
+        reconfigure(queue);
+}
+
+void declared_queue_set_arguments(struct declared_queue *queue, struct bytes arguments)
+{
+    struct bytes former = queue->identity.spec.arguments;
+    if (bytes_equal(arguments, former) || declared_queue_is_hidden(queue))
+        return;
+    queue->identity.spec.arguments = bytes_copy(arguments);
+    reconfigure(queue);
+    if (queue->has_new_arguments)
+        bytes_free(former);
+    queue->has_new_arguments = true;
 }
 
 static void close_local(struct broker *broker, struct declared_queue *queue, bool delete)
@@ -176,6 +206,8 @@ static void open_local(struct broker *broker, struct declared_queue *queue, cons
     identity->founders = members_have(&placement->founders, identity->member) ? &placement->founders : NULL;
     if (queue->delays_for)
         queue->local = delay_queue_open(&broker->host, identity);
+    else if (queue == queue->vhost->mqtt_store)
+        queue->local = mqtt_store_open(&broker->host, identity);
     else if (identity->spec.type == QUEUE_STREAM)
         queue->local = stream_open(&broker->host, identity);
     else
@@ -254,11 +286,13 @@ void declared_queue_destroy(struct broker *broker, struct declared_queue *queue,
     close_local(broker, queue, delete);
     if (!queue->for_replies)
         placement_set(broker, queue, NULL);
-    if (!broker->recovering && !queue->for_replies && !queue->delays_for && delete)
+    if (!broker->recovering && !queue->for_replies && !declared_queue_is_hidden(queue) && delete)
         meters_count_churn(&broker->meters, CHURN_QUEUE_DELETED);
     meter_free(&broker->meters, &queue->meter);
     if (queue->delays_for) {
         queue->delays_for->delayed_store = NULL;
+    } else if (queue == queue->vhost->mqtt_store) {
+        queue->vhost->mqtt_store = NULL;
     } else {
         vhost_unbind_all(queue->vhost, &queue->destination);
         hash_remove(table_of(queue), &queue->by_name);
@@ -266,6 +300,8 @@ void declared_queue_destroy(struct broker *broker, struct declared_queue *queue,
     hash_remove(&broker->queues, &queue->by_id);
     list_remove(&queue->in_owner);
     bytes_free(queue->structure);
+    if (queue->has_new_arguments)
+        bytes_free(queue->identity.spec.arguments);
     settings_release(queue->identity.settings);
     free(queue);
 }
@@ -292,7 +328,7 @@ void queue_count_activity(const struct queue *handle, enum counter counter, uint
 
 struct queue_details declared_queue_own_details(const struct declared_queue *queue, bool with_head)
 {
-    bool has_engine = declared_queue_is_served_here(queue) && queue->local->replica && !queue->delays_for &&
-                      !traits_of(&queue->identity).keeps_consumed;
+    bool has_engine = declared_queue_is_served_here(queue) && queue->local->replica &&
+                      !declared_queue_is_hidden(queue) && !traits_of(&queue->identity).keeps_consumed;
     return has_engine ? engine_details(queue->local, with_head) : (struct queue_details){0};
 }

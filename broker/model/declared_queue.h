@@ -31,7 +31,8 @@ struct declared_queue {
     struct exchange *delays_for; /* The exchange whose delayed store this is, or NULL. */
     bool delete_pending;         /* This node has submitted its deletion, so it counts as missing. */
     bool for_replies;
-    bool copy_damaged; /* Its copy here is damaged, and others are not. */
+    bool has_new_arguments; /* They are no longer those that it was allocated with. */
+    bool copy_damaged;      /* Its copy here is damaged, and others are not. */
 };
 
 /* A weak reference to a queue that may be deleted at any time. It lives inside its user. */
@@ -49,10 +50,14 @@ uint64_t declared_queue_take_id(struct broker *broker, uint64_t stored, struct e
 /* A new queue passes NULL for `structure`, and gets it from the policies. */
 struct declared_queue *declared_queue_create(struct broker *broker, struct vhost *vhost, const struct queue_spec *spec,
                                              uint64_t id, const struct bytes *structure);
+/* A classic queue on that node which is no part of the topology. It has no handle yet. */
+struct declared_queue *declared_queue_create_unlogged(struct vhost *vhost, struct bytes name, uint64_t node);
 /* Creates the delayed store of `exchange`. */
 void declared_queue_create_for(struct exchange *exchange, struct vhost *vhost, const struct queue_spec *spec,
                                uint64_t id);
 void declared_queue_apply_policies(struct declared_queue *queue);
+/* Only for arguments that a policy could change too. */
+void declared_queue_set_arguments(struct declared_queue *queue, struct bytes arguments);
 /* Opens or removes this node's copy, as its placement says, and gives it a handle. */
 void declared_queue_open(struct broker *broker, struct declared_queue *queue);
 void declared_queue_destroy(struct broker *broker, struct declared_queue *queue, bool delete);
@@ -123,6 +128,12 @@ static inline struct declared_queue *declared_queue_of(const struct queue *handl
 static inline bool declared_queue_is_remote(const struct declared_queue *queue)
 {
     return queue->handle && queue->handle != queue->local;
+}
+
+/* Whether it is a delayed store or an MQTT store, which no client, policy, limit or listing sees. */
+static inline bool declared_queue_is_hidden(const struct declared_queue *queue)
+{
+    return queue->delays_for || queue == queue->vhost->mqtt_store;
 }
 
 /* NULL unless the exchange delays. */

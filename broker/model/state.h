@@ -38,6 +38,7 @@ struct broker {
     const struct broker_hooks *hooks;
     struct topology *topology;
     struct remote *remote;
+    struct announcements *announcements;
     struct route *dead_letter_route;
     struct cluster_controller *controller;
     struct audit *audit;

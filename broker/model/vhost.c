@@ -111,6 +111,8 @@ void vhost_destroy(struct broker *broker, struct vhost *vhost, bool delete)
     }
     HASH_EACH (queue, &vhost->queues, struct declared_queue, by_name)
         declared_queue_destroy(broker, queue, delete);
+    if (vhost->mqtt_store)
+        declared_queue_destroy(broker, vhost->mqtt_store, delete);
     HASH_EACH (queue, &vhost->reply_queues, struct declared_queue, by_name)
         declared_queue_destroy(broker, queue, true);
     broker->hooks->set_tracing(vhost, false);

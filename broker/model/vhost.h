@@ -27,13 +27,14 @@ struct vhost {
     struct hash_link by_name;
     struct bytes name, description;
     struct hash_table exchanges, queues, parameters;
+    struct declared_queue *mqtt_store; /* It is not among the queues. NULL until a client needs it. */
     struct policies policies;
     struct router router;
 
     /* The rest is this node's own, and is not logged. */
     uint32_t connection_count;
     struct meter *meter;
-    struct hash_table reply_queues; /* See reply_queue.h. */
+    struct hash_table reply_queues; /* See reply_queue.h and volatile_subscriptions.h. */
     struct policy_update *update;   /* NULL unless one is running. */
     struct tracer *tracer;          /* NULL unless tracing is on. */
     struct quota *quota;            /* NULL unless it limits its storage or its publish rate. */

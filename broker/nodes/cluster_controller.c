@@ -276,7 +276,7 @@ static void end_outdated(struct broker *broker)
 {
     broker->host.is_outdated = false;
     HASH_EACH (queue, &broker->queues, struct declared_queue, by_id) {
-        if (!queue->local || queue->delays_for || queue->for_replies)
+        if (!queue->local || declared_queue_is_hidden(queue) || queue->for_replies)
             continue;
         queue->local->ops->reconfigure(queue->local);
         if (!traits_of(&queue->identity).is_replicated)

@@ -20,8 +20,9 @@ static bool adopt(struct broker *broker, struct declared_queue *queue, uint64_t 
         return false;
     if (!replica)
         buffer_format(report, "%s: this node has no usable copy, so %s\n", label,
-                      queue->delays_for ? "its delayed messages are lost"
-                                        : "it is deleted, with its bindings and messages");
+                      queue->delays_for                 ? "its delayed messages are lost"
+                      : declared_queue_is_hidden(queue) ? "the retained messages and the wills of MQTT are lost"
+                                                        : "it is deleted, with its bindings and messages");
     else if (placement.members.count > 1)
         buffer_format(report,
                       "%s: keeps %" PRIu64

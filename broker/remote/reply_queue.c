@@ -23,24 +23,14 @@ static struct reply_prefix prefix_of(uint64_t node)
     return prefix;
 }
 
-static struct declared_queue *create(struct broker *broker, struct vhost *vhost, struct bytes name, uint64_t node)
-{
-    struct queue_spec spec = {.name = name, .type = QUEUE_CLASSIC, .auto_delete = true};
-    /* Random, because the files of an earlier boot's reply queues may still be waiting for their removal. */
-    uint64_t id;
-    random_fill(&id, sizeof id);
-    struct declared_queue *queue = declared_queue_create(broker, vhost, &spec, id | REPLY_QUEUE_ID_BIT, NULL);
-    queue->home = node;
-    return queue;
-}
-
 bool reply_queue_attach(struct client *client, struct consumer *consumer, struct error *err)
 {
     struct broker *broker = client->broker;
     if (!consumer->options.no_ack)
         return error_set(err, ERROR_INVALID, "reply consumer cannot acknowledge");
     struct name name = name_generate(prefix_of(nodes_own_id(broker)).text);
-    struct declared_queue *queue = create(broker, client->vhost, name_bytes(&name), nodes_own_id(broker));
+    struct declared_queue *queue =
+        declared_queue_create_unlogged(client->vhost, name_bytes(&name), nodes_own_id(broker));
     declared_queue_open(broker, queue);
     return queue_attach(queue->handle, consumer, BYTES(""), err);
 }
@@ -77,7 +67,7 @@ static struct declared_queue *find_relay(struct vhost *vhost, uint64_t node)
     struct declared_queue *queue = HASH_FIND(&vhost->reply_queues, bytes_of(name.text), struct declared_queue, by_name);
     if (queue)
         return queue;
-    queue = create(vhost->broker, vhost, bytes_of(name.text), node);
+    queue = declared_queue_create_unlogged(vhost, bytes_of(name.text), node);
     queue->handle = xmalloc(sizeof *queue->handle);
     *queue->handle = (struct queue){.ops = &ops, .host = &vhost->broker->host, .identity = &queue->identity};
     return queue;

@@ -6,6 +6,7 @@
 #include "broker/topology/topology.h"
 #include "core/base/logger.h"
 #include "core/message/expiration.h"
+#include "core/message/mqtt.h"
 #include "core/message/table.h"
 
 void route_free(struct route *route)
@@ -156,13 +157,14 @@ bool route_find(struct route *route, struct client *client, struct message **mes
         (has_headers && !(*message)->envelope_size && !prepare_headers(message, err)))
         return false;
     struct bytes key = message_routing_key(*message);
-    if (!has_headers && route->has_key && bytes_equal(key, buffer_bytes(&route->key)))
+    bool depends_on_key = !has_headers && mqtt_kept_topic(*message).size == 0;
+    if (depends_on_key && route->has_key && bytes_equal(key, buffer_bytes(&route->key)))
         return true;
     route->has_key = false;
     collect(route, client->vhost, *message);
     if (route->checks_topics && !check_topics(route, client, err))
         return false;
-    route->has_key = !has_headers && !client->vhost->router.varies;
+    route->has_key = depends_on_key && !client->vhost->router.varies;
     route->key.size = 0;
     buffer_add(&route->key, key);
     return true;

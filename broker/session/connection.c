@@ -3,6 +3,7 @@
 #include "broker/model/state.h"
 #include "broker/session/client_events.h"
 #include "broker/session/login.h"
+#include "broker/session/procedure.h"
 #include "broker/session/session.h"
 #include "core/base/logger.h"
 
@@ -283,6 +284,7 @@ void connection_begin_closing(struct connection *connection)
 {
     connection->phase = MAX(connection->phase, PHASE_CLOSING);
     login_cancel(connection);
+    procedure_end(connection);
     if (connection->client.vhost)
         client_event_connection(connection, false);
     client_close(&connection->client);

@@ -23,6 +23,8 @@ enum pause_reason {
     PAUSE_FOR_RETRY = 1 << 5,  /* The next frame is to be handled again after a delay. */
     PAUSE_FOR_RATE = 1 << 6,   /* The vhost has reached its publish rate. */
     PAUSE_FOR_ACCESS = 1 << 7, /* The frame is to be handled again when a back end has answered. */
+    PAUSE_FOR_PROCEDURE = 1 << 8,
+    PAUSE_FOR_END = 1 << 9, /* The connection is about to be dropped. */
 };
 
 struct connection;
@@ -69,8 +71,9 @@ struct connection {
     struct link_user link_user;
     struct client client;
     enum connection_phase phase;
-    struct login *login;       /* NULL unless one is under way; see login.h. */
-    struct principal *trusted; /* Who it is, whatever its login says. NULL except for the local side of a bridge. */
+    struct login *login;         /* NULL unless one is under way; see login.h. */
+    struct procedure *procedure; /* NULL unless one is under way; see procedure.h. */
+    struct principal *trusted;   /* Who it is, whatever its login says. NULL except for the local side of a bridge. */
 
     /* For operators. The front end sets the last three. */
     const char *mechanism;

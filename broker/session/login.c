@@ -146,7 +146,7 @@ static void submit(struct login *login, struct credentials credentials)
     struct buffer source = {0};
     buffer_format(&source, "%s %s", connection->ops->name, connection_name(connection).text);
     struct address_text host = address_host(&link->peer);
-    credentials.protocol = connection->ops->protocol;
+    credentials.protocol = connection->client.protocol;
     credentials.source = buffer_bytes(&source);
     credentials.host = bytes_of(host.text);
     credentials.from_loopback = !link->is_remote && address_is_loopback(&link->peer);
@@ -155,19 +155,20 @@ static void submit(struct login *login, struct credentials credentials)
     buffer_free(&source);
 }
 
-const char *login_start(struct connection *connection, enum mechanism mechanism, struct bytes response,
-                        login_callback *done)
+void login_start_with(struct connection *connection, enum mechanism mechanism, struct credentials credentials,
+                      login_callback *done)
 {
-    struct credentials credentials = {.is_proven = mechanism == MECHANISM_EXTERNAL};
-    const char *fault = read_credentials(connection->set->login, mechanism, response, &credentials);
-    if (fault)
-        return fault;
     struct login *login = begin(connection, done);
     connection->mechanism = mechanism_names[mechanism];
     struct buffer name = {0};
     if (connection->trusted) {
         login->user = bytes_copy(connection->trusted->name);
         login->authentication.principal = principal_hold(connection->trusted);
+        request_complete(&login->authentication.request, connection->loop);
+    } else if (connection->link->is_cross_site &&
+               (mechanism == MECHANISM_EXTERNAL || mechanism == MECHANISM_ANONYMOUS)) {
+        error_format(&login->authentication.request.err, ERROR_DENIED,
+                     "a web page from another site must give a password");
         request_complete(&login->authentication.request, connection->loop);
     } else if (credentials.is_proven &&
                !certificate_name(connection->link->certificate, connection->set->login->name_field, &name)) {
@@ -179,7 +180,16 @@ const char *login_start(struct connection *connection, enum mechanism mechanism,
         submit(login, credentials);
     }
     buffer_free(&name);
-    return NULL;
+}
+
+const char *login_start(struct connection *connection, enum mechanism mechanism, struct bytes response,
+                        login_callback *done)
+{
+    struct credentials credentials = {.is_proven = mechanism == MECHANISM_EXTERNAL};
+    const char *fault = read_credentials(connection->set->login, mechanism, response, &credentials);
+    if (!fault)
+        login_start_with(connection, mechanism, credentials, done);
+    return fault;
 }
 
 void login_renew(struct connection *connection, struct bytes secret, login_callback *done)

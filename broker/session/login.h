@@ -32,6 +32,9 @@ typedef void login_callback(struct connection *connection, enum error_code code)
 /* Returns why the SASL response is unusable. Otherwise returns NULL, and stops reading until `done` has run. */
 const char *login_start(struct connection *connection, enum mechanism mechanism, struct bytes response,
                         login_callback *done);
+/* As login_start(), for a protocol without SASL. With `is_proven`, the name is taken from the certificate. */
+void login_start_with(struct connection *connection, enum mechanism mechanism, struct credentials credentials,
+                      login_callback *done);
 /* Replaces the client's token. As in RabbitMQ, a client whose login does not expire keeps it, whatever the secret. */
 void login_renew(struct connection *connection, struct bytes secret, login_callback *done);
 /* Does nothing unless a login is under way. */

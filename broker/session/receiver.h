@@ -123,8 +123,9 @@ struct tag_settlement {
     uint64_t first_tag, last_tag;
     enum outcome outcome;
     struct outcome_details details;
-    struct confirm_token token;      /* Answered when the settlement is durable. */
-    struct transaction *transaction; /* To hold it, or NULL. */
+    struct confirm_token token;              /* Answered when the settlement is durable. */
+    struct transaction *transaction;         /* To hold it, or NULL. */
+    const struct session_consumer *consumer; /* If this is set, the deliveries of others are passed over. */
 };
 
 void receiver_settle_range(struct receiver *receiver, const struct tag_settlement *settlement);

@@ -66,6 +66,13 @@ void sender_flush(struct sender *sender)
         sender->ops->resumed(sender);
 }
 
+void sender_flush_all(struct sender *sender)
+{
+    do {
+        task_cancel(&sender->flush);
+    } while (!outbox_send(&sender->outbox, broker_of(sender), &sender->flush));
+}
+
 static void on_room(struct task *task)
 {
     sender_flush(CONTAINER_OF(task, struct sender, flush));

@@ -51,6 +51,9 @@ bool sender_publish(struct sender *sender, struct message *message, bool mandato
  * Returns false if it has been refused or missed already. A NULL queue refuses it. */
 bool sender_publish_to(struct sender *sender, struct queue *queue, struct message *message, uint64_t count);
 
+/* For a sender that is about to close: gives the queues what has waited for their room. */
+void sender_flush_all(struct sender *sender);
+
 /* Whether the sender should be given no more for now. A connection also stops reading while a queue is full. */
 static inline bool sender_is_busy(const struct sender *sender)
 {

@@ -68,6 +68,8 @@ void receiver_settle_range(struct receiver *receiver, const struct tag_settlemen
             sent = id_table_from(&receiver->unacked, tag);
         if (!sent || (tag = id_table_id(sent)) > settlement->last_tag)
             break;
+        if (settlement->consumer && sent->consumer != settlement->consumer)
+            continue;
         if (transaction)
             transaction_add_settlement(transaction, sent, settlement->outcome, batch.run.details);
         else

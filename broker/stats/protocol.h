@@ -3,13 +3,29 @@
 
 #include "core/base/common.h"
 
-enum protocol { PROTOCOL_HTTP, PROTOCOL_AMQP_091, PROTOCOL_STREAM, PROTOCOL_AMQP_10, PROTOCOL_COUNT };
+enum protocol {
+    PROTOCOL_HTTP,
+    PROTOCOL_AMQP_091,
+    PROTOCOL_STREAM,
+    PROTOCOL_AMQP_10,
+    PROTOCOL_MQTT_310,
+    PROTOCOL_MQTT_311,
+    PROTOCOL_MQTT_50,
+    PROTOCOL_STOMP,
+    PROTOCOL_COUNT,
+};
 
 /* As in the labels of RabbitMQ's metrics. */
 static inline const char *protocol_label(enum protocol protocol)
 {
-    static const char *const labels[PROTOCOL_COUNT] = {"http", "amqp091", "stream", "amqp10"};
+    static const char *const labels[PROTOCOL_COUNT] = {"http",    "amqp091", "stream", "amqp10",
+                                                       "mqtt310", "mqtt311", "mqtt50", "stomp"};
     return labels[protocol];
+}
+
+static inline bool protocol_is_mqtt(enum protocol protocol)
+{
+    return protocol >= PROTOCOL_MQTT_310 && protocol <= PROTOCOL_MQTT_50;
 }
 
 enum { SIZE_BOUND_COUNT = 8 };

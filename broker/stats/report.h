@@ -70,6 +70,8 @@ struct reporter {
      * the session and its links as a field table, in the form of the HTTP API. */
     const struct receiver *(*receiver)(const struct client *client, uint16_t channel);
     void (*describe_session)(const struct client *client, uint16_t channel, struct buffer *table);
+    /* Appends the members that only this protocol's connections have, as a field table. May be NULL. */
+    void (*describe_connection)(const struct client *client, struct buffer *table);
     /* Like `channel`, by id. */
     bool (*publisher)(const struct client *client, uint32_t from, struct publisher_report *report);
     bool (*subscription)(const struct client *client, uint32_t from, struct subscription_report *report);

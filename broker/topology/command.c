@@ -41,6 +41,7 @@ static const struct layout {
     [COMMAND_PUT_EXCLUSIVE_USER] = {.numbers = {AT(exclusive.queue_id), AT(exclusive.user_id)}},
     [COMMAND_PAUSE_QUEUE] = {.numbers = {AT(paused_queue_id)}, .opposite = COMMAND_RESUME_QUEUE},
     [COMMAND_RESUME_QUEUE] = {.numbers = {AT(paused_queue_id)}},
+    [COMMAND_PUT_ARGUMENTS] = {.numbers = {AT(change.queue_id)}, .strings = {[4] = AT(change.arguments)}},
     [COMMAND_MOVE_MEMBER] = {.numbers = {AT(move.queue_id), AT(move.member)}},
     [COMMAND_MEMBERS_SETTLED] = {.numbers = {AT(settled.queue_id), AT(settled.generation)}},
     [COMMAND_BIND] = {.numbers = {AT(binding.queue_id)}, .opposite = COMMAND_UNBIND,

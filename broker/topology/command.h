@@ -47,6 +47,7 @@ enum command_kind {
     COMMAND_PUT_EXCLUSIVE_USER, /* exclusive. Only in a snapshot. */
     COMMAND_PAUSE_QUEUE,        /* paused_queue_id */
     COMMAND_RESUME_QUEUE,       /* paused_queue_id */
+    COMMAND_PUT_ARGUMENTS,      /* change */
     COMMAND_KIND_END,
 };
 
@@ -119,6 +120,10 @@ struct command {
         struct {
             uint64_t queue_id, user_id;
         } exclusive;
+        struct {
+            uint64_t queue_id;
+            struct bytes arguments;
+        } change;
         struct {
             uint64_t queue_id, member;
         } move; /* The member is a node's id, unless it is to be replaced. */

@@ -2,7 +2,7 @@
  * same protocol gets the message from its envelope and its body. All others, and the broker itself, read its
  * properties, which were derived from the same bytes.
  *
- *   u8 format | for AMQP 1.0, each part but the last after its u32 size
+ *   u8 format | for AMQP 1.0, each part but the last after its u32 size; for MQTT, see mqtt.h
  *
  * Failure: an envelope from a disk or a peer may hold anything, and parts that are cut short read as empty. */
 #pragma once
@@ -10,7 +10,7 @@
 #include "core/message/message.h"
 
 /* The numbers are stored. */
-enum message_format { FORMAT_AMQP_091, FORMAT_AMQP_10 };
+enum message_format { FORMAT_AMQP_091, FORMAT_AMQP_10, FORMAT_MQTT };
 
 /* The header section is not kept, since the properties have all of it that lasts. */
 struct amqp10_envelope {

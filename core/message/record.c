@@ -64,6 +64,18 @@ struct message *record_to_message(const struct message *head, struct bytes data)
     return message;
 }
 
+struct message *record_scan_message(struct scanner *in)
+{
+    struct message head;
+    struct bytes data;
+    if (!record_scan(in, &head, &(struct record_notes){0}, &data))
+        return NULL;
+    if (head.properties_size >= sizeof(uint16_t))
+        return record_to_message(&head, data);
+    scanner_fail(in);
+    return NULL;
+}
+
 struct message *record_to_head(const struct message *head, struct bytes data)
 {
     struct message *message = record_to_message(head, (struct bytes){data.data, data.size - head->body_size});

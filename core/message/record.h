@@ -29,5 +29,7 @@ void record_add(struct buffer *out, const struct message *message, struct record
  * and also fails `in` if the record is cut short. */
 bool record_scan(struct scanner *in, struct message *head, struct record_notes *notes, struct bytes *data);
 struct message *record_to_message(const struct message *head, struct bytes data);
+/* Both of those, without the notes. Returns NULL where the first returns false. */
+struct message *record_scan_message(struct scanner *in);
 /* As record_to_message(), with an empty body. */
 struct message *record_to_head(const struct message *head, struct bytes data);

@@ -27,6 +27,8 @@ struct link_ops {
     size_t (*send_file)(struct link *link, int file, uint64_t position, size_t size);
     /* Sends the output now, if there is enough to be worth it. The flush still follows. May be NULL. */
     void (*send_early)(struct link *link);
+    /* The output so far is one message, for a link that has such. May be NULL. */
+    void (*end_message)(struct link *link);
 };
 
 struct link {
@@ -37,10 +39,12 @@ struct link {
     bool full; /* The socket has just refused part of a file. */
     struct address peer, local;
     uint64_t bytes_received, bytes_sent;
-    bool is_remote; /* The client may be on another machine, even if `peer` is a loopback address. */
-    bool is_tls;
+    bool is_remote;     /* The client may be on another machine, even if `peer` is a loopback address. */
+    bool is_cross_site; /* The client is a web page from another site, which must not log in without a password. */
+    bool is_websocket, is_tls;
     const char *tls_version, *tls_cipher; /* NULL until a TLS handshake is over. */
     const X509 *certificate;              /* The peer's, if TLS has verified one. Set before the first input. */
+    struct bytes authorization;           /* That header of a WebSocket's request. */
 };
 
 /* As in "127.0.0.1:50000 -> 127.0.0.1:5672". */
@@ -67,6 +71,12 @@ static inline void link_send_early(struct link *link)
 {
     if (link->ops->send_early)
         link->ops->send_early(link);
+}
+
+static inline void link_end_message(struct link *link)
+{
+    if (link->ops->end_message)
+        link->ops->end_message(link);
 }
 
 /* Whether optional output should pause until `drained` runs. */

@@ -392,7 +392,7 @@ static void on_handshake(void *owner, bool established)
 
 struct link *socket_open(struct reactor *reactor, int descriptor, const struct tls_context *tls)
 {
-    static const struct link_ops ops = {schedule_flush, set_reading, close_link, send_file, send_early};
+    static const struct link_ops ops = {schedule_flush, set_reading, close_link, send_file, send_early, NULL};
     setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
 
     struct socket *socket = xmalloc(sizeof *socket);

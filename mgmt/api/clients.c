@@ -143,6 +143,16 @@ static json_t *certificate_subject(const X509 *certificate)
     return subject;
 }
 
+static void add_protocol_members(json_t *row, const struct client *client)
+{
+    struct buffer table = {0};
+    if (!client->reporter->describe_connection)
+        return;
+    client->reporter->describe_connection(client, &table);
+    json_object_update_new(row, table_to_json(buffer_bytes(&table)));
+    buffer_free(&table);
+}
+
 static json_t *render_connection(const struct view *view, const struct row_key *key)
 {
     struct client_subject subject;
@@ -171,6 +181,7 @@ static json_t *render_connection(const struct view *view, const struct row_key *
     if (report->container_id.data)
         document_set_text(row, "container_id", report->container_id);
     add_client_name(row, &subject);
+    add_protocol_members(row, subject.client);
     rates_add_bytes(row, view, METERED(report->meter));
     /* The meter leaves out the handshake and heartbeats. */
     document_set_count(row, "recv_oct", link->bytes_received);

@@ -12,7 +12,7 @@
 #include "server/config/config_unsupported.h"
 #include "server/config/config_value.h"
 
-enum { STREAM_PORT = 5552 };
+enum { STREAM_PORT = 5552, MQTT_PORT = 1883, STOMP_PORT = 61613 };
 
 static bool option_takes(const struct config_option *option, struct bytes key)
 {
@@ -43,6 +43,10 @@ void config_init(struct config *config)
         .mechanisms = 1 << MECHANISM_PLAIN | 1 << MECHANISM_AMQPLAIN | 1 << MECHANISM_ANONYMOUS,
         .api = {.default_port = 15672, .port = -1, .tls_port = -1},
         .metrics = {.default_port = 15692, .port = -1, .tls_port = -1},
+        .mqtt.id_from = -1,
+        .websockets = {[WEB_MQTT].web = {.default_port = 15675, .port = -1, .tls_port = -1},
+                       [WEB_STOMP].web = {.default_port = 15674, .port = -1, .tls_port = -1},
+                       [WEB_AMQP].web = {.default_port = 15678, .port = -1, .tls_port = -1}},
         .object_store = {.path_style = -1},
         .disk_low_share = -1,
         .memory_high_bytes = -1,
@@ -212,6 +216,16 @@ static void narrow_default_ports(struct config *config, const struct config_file
     config->stream.has_default_listeners = !config_file_sets(file, "stream.listeners.tcp");
     if (config->stream.has_default_listeners)
         config->stream.tcp_listeners = default_listeners(amqp, STREAM_PORT);
+    if (!config_file_sets(file, "mqtt.listeners.tcp"))
+        config->mqtt.tcp_listeners = default_listeners(amqp, MQTT_PORT);
+    if (!config_file_sets(file, "stomp.listeners.tcp"))
+        config->stomp.tcp_listeners = default_listeners(amqp, STOMP_PORT);
+    for (enum web_protocol protocol = 0; protocol < WEB_PROTOCOL_COUNT; protocol++) {
+        static const char *const keys[] = {"web_mqtt.tcp.ip", "web_stomp.tcp.ip", "web_amqp.tcp.ip"};
+        struct web_config *web = &config->websockets[protocol].web;
+        if (!config_file_sets(file, keys[protocol]))
+            web->defaults = default_listeners(amqp, web->default_port);
+    }
     if (!config_file_sets(file, "management.tcp.ip") && !config_file_sets(file, "management.listener.ip"))
         config->api.defaults = default_listeners(amqp, config->api.default_port);
     if (!config_file_sets(file, "prometheus.tcp.ip"))
@@ -256,7 +270,11 @@ static void note_configured_plugins(struct config *config, const struct config_f
     } keys[] = {{PLUGIN_MANAGEMENT, "management.tcp."},      {PLUGIN_MANAGEMENT, "management.ssl."},
                 {PLUGIN_MANAGEMENT, "management.listener."}, {PLUGIN_PROMETHEUS, "prometheus.tcp."},
                 {PLUGIN_PROMETHEUS, "prometheus.ssl."},      {PLUGIN_STREAM, "stream.listeners."},
-                {PLUGIN_EVENT_EXCHANGE, "event_exchange."}};
+                {PLUGIN_EVENT_EXCHANGE, "event_exchange."},  {PLUGIN_MQTT, "mqtt.listeners."},
+                {PLUGIN_STOMP, "stomp.listeners."},          {PLUGIN_WEB_MQTT, "web_mqtt.tcp."},
+                {PLUGIN_WEB_MQTT, "web_mqtt.ssl."},          {PLUGIN_WEB_STOMP, "web_stomp.tcp."},
+                {PLUGIN_WEB_STOMP, "web_stomp.ssl."},        {PLUGIN_WEB_STOMP, "web_stomp.port"},
+                {PLUGIN_WEB_AMQP, "web_amqp.tcp."},          {PLUGIN_WEB_AMQP, "web_amqp.ssl."}};
     for (size_t i = 0; i < LENGTH(keys); i++)
         if (config_file_sets(file, keys[i].prefix))
             config->configured_plugins |= PLUGIN_BIT(keys[i].plugin);
@@ -272,6 +290,8 @@ static void resolve_dependent_options(struct config *config, const struct config
     resolve_log_file(&config->log);
     resolve_socket(&config->socket);
     resolve_socket(&config->stream.socket);
+    resolve_socket(&config->mqtt.socket);
+    resolve_socket(&config->stomp.socket);
     /* RabbitMQ's stream port takes no header, so its clients may come directly or through the balancer. */
     if (config->socket.proxy_protocol && !config_file_sets(file, "stream.proxy_protocol"))
         config->stream.socket.proxy_protocol = PROXY_PROTOCOL_OPTIONAL;
@@ -326,6 +346,8 @@ bool config_load(struct config *config, const char *path, struct error *err)
             resolve_revocation(&config->tls, err) && resolve_revocation(&config->api.tls, err) &&
             resolve_revocation(&config->metrics.tls, err) &&
             config_resolve_object_store(&config->object_store, &file, err);
+    for (enum web_protocol protocol = 0; protocol < WEB_PROTOCOL_COUNT; protocol++)
+        valid = valid && resolve_revocation(&config->websockets[protocol].web.tls, err);
     config->pid_file = config_variable("PID_FILE") ? xstrdup(config_variable("PID_FILE")) : NULL;
     keep_login_origins(config, &file);
     config_file_free(&file);
@@ -341,6 +363,8 @@ void config_free(struct config *config)
     ring_free(&config->tls.crl_directories);
     ring_free(&config->api.tls.crl_directories);
     ring_free(&config->metrics.tls.crl_directories);
+    for (enum web_protocol protocol = 0; protocol < WEB_PROTOCOL_COUNT; protocol++)
+        ring_free(&config->websockets[protocol].web.tls.crl_directories);
     file_list_free(&config->files);
     named_values_clear(&config->login_origins);
     file_list_free(&config->cluster.optional_peers);

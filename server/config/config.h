@@ -88,6 +88,36 @@ struct stream_config {
     int64_t frame_max;          /* Zero for no limit. */
 };
 
+struct mqtt_config {
+    struct socket_config socket;
+    struct listeners tcp_listeners, tls_listeners;
+    char *vhost, *exchange;
+    bool allows_anonymous, logs_in_by_certificate, disconnects_unauthorized, is_sparkplug;
+    int64_t id_from, id_san_type, id_san_index; /* As in struct certificate_field. The first is -1 if it is not set. */
+    int64_t queue_type;                         /* An enum session_queue_type. */
+    int64_t expiry_max;                         /* Seconds. */
+    int64_t connect_size_max, packet_size_max, prefetch, alias_max, login_timeout;
+};
+
+struct stomp_config {
+    struct socket_config socket;
+    struct listeners tcp_listeners, tls_listeners;
+    char *vhost, *topic_exchange;
+    char *user, *password; /* The first is NULL if it is not set. */
+    bool logs_in_by_certificate, uses_http_login, connects_implicitly, hides_server, requeues_nacks;
+    int64_t frame_size_max, login_timeout;
+};
+
+enum web_protocol { WEB_MQTT, WEB_STOMP, WEB_AMQP, WEB_PROTOCOL_COUNT };
+
+struct websocket_config {
+    struct web_config web;
+    struct socket_config socket;
+    char *path;
+    struct ring origins; /* Holds struct named_value. */
+    int64_t sends_text;
+};
+
 struct log_config {
     int64_t console_level, file_level; /* An enum logger_level. */
     int64_t console_as_json, file_as_json;
@@ -112,6 +142,9 @@ struct config {
     struct auth_settings auth;
     struct object_store_config object_store;
     struct stream_config stream;
+    struct mqtt_config mqtt;
+    struct stomp_config stomp;
+    struct websocket_config websockets[WEB_PROTOCOL_COUNT];
     struct cluster_config cluster;
     struct listeners tcp_listeners, tls_listeners;
     struct tls_config tls;

@@ -28,6 +28,8 @@ static const char *const discovery_words[] = {"classic_config classic config rab
 static const char *const validator_words[] = {"rabbit_credential_validator_accept_everything",
                                               "rabbit_credential_validator_min_password_length",
                                               "rabbit_credential_validator_password_regexp", NULL};
+static const char *const session_queue_words[] = {"classic", "quorum", "auto", NULL};
+static const char *const frame_words[] = {"binary", "text", NULL};
 /* The keys within each group of a family. */
 static const char *const crl_source_keys[] = {"", "path", "timeout", NULL};
 static const char *const limit_keys[] = {"pattern", "max_connections", "max_queues", NULL};
@@ -92,6 +94,18 @@ enum { NAME_SIZE_MAX = UINT8_MAX, TEXT_SIZE_MAX = 1024, FRAME_SIZE_MIN = 8192 };
     {prefix ".ssl.port", &as_integer, AT(member.tls_port), .max = UINT16_MAX}, \
     {prefix ".ssl.ip", &as_host, AT(member.tls_host), .fallback = "::"}, \
     TLS_OPTIONS(prefix ".ssl", member.tls)
+#define LISTENERS(prefix, member) \
+    {prefix ".listeners.tcp.", &as_listener, AT(member.tcp_listeners), .fallback = NULL}, \
+    {prefix ".listeners.tcp", &as_no_listeners, AT(member.tcp_listeners), .fallback = NULL}, \
+    {prefix ".listeners.ssl.", &as_listener, AT(member.tls_listeners), .fallback = NULL}, \
+    {prefix ".listeners.ssl", &as_no_listeners, AT(member.tls_listeners), .fallback = NULL}, \
+    SOCKET_OPTIONS(prefix ".", member.socket)
+#define WEBSOCKET_OPTIONS(prefix, protocol) \
+    WEB_OPTIONS(prefix, websockets[protocol].web), \
+    {prefix ".ws_path", &as_string, AT(websockets[protocol].path), .fallback = "/ws", .min = 1, .max = TEXT_SIZE_MAX}, \
+    {prefix ".proxy_protocol", &as_proxy_protocol, AT(websockets[protocol].socket.proxy_protocol), .fallback = NULL}, \
+    {prefix ".allow_origins.", &as_values, AT(websockets[protocol].origins), .fallback = NULL}
+#define NAME(key, member, default_value) {key, &as_string, AT(member), .fallback = default_value, .min = 1, .max = NAME_SIZE_MAX}
 /* NOLINTEND(bugprone-macro-parentheses) */
 /* clang-format on */
 
@@ -102,10 +116,7 @@ const struct config_option config_options[] = {
     {"listeners.ssl.", &as_listener, AT(tls_listeners), .fallback = NULL},
     {"listeners.ssl", &as_no_listeners, AT(tls_listeners), .fallback = NULL},
 
-    {"stream.listeners.tcp.", &as_listener, AT(stream.tcp_listeners), .fallback = NULL},
-    {"stream.listeners.tcp", &as_no_listeners, AT(stream.tcp_listeners), .fallback = NULL},
-    {"stream.listeners.ssl.", &as_listener, AT(stream.tls_listeners), .fallback = NULL},
-    {"stream.listeners.ssl", &as_no_listeners, AT(stream.tls_listeners), .fallback = NULL},
+    LISTENERS("stream", stream),
     {"stream.advertised_host", &as_string, AT(stream.host), .min = 1, .max = NAME_SIZE_MAX},
     {"stream.advertised_tls_host", &as_string, AT(stream.tls_host), .min = 1, .max = NAME_SIZE_MAX},
     {"stream.advertised_port", &as_integer, AT(stream.port), .min = 1, .max = UINT16_MAX},
@@ -114,9 +125,48 @@ const struct config_option config_options[] = {
     {"stream.frame_max", &as_binary_size, AT(stream.frame_max), .fallback = "1MiB", .min = FRAME_SIZE_MIN,
      .max = UINT32_MAX, .zero_is_unlimited = true},
 
+    LISTENERS("mqtt", mqtt),
+    NAME("mqtt.vhost", mqtt.vhost, "/"),
+    NAME("mqtt.exchange", mqtt.exchange, "amq.topic"),
+    SWITCH("mqtt.allow_anonymous", mqtt.allows_anonymous, "true"),
+    SWITCH("mqtt.disconnect_on_unauthorized", mqtt.disconnects_unauthorized, "true"),
+    SWITCH("mqtt.sparkplug", mqtt.is_sparkplug, "false"),
+    SWITCH("mqtt.ssl_cert_login", mqtt.logs_in_by_certificate, "false"),
+    {"mqtt.ssl_cert_client_id_from", &as_word, AT(mqtt.id_from), .words = login_words},
+    {"mqtt.ssl_cert_login_san_type", &as_word, AT(mqtt.id_san_type), .fallback = "dns", .words = san_words},
+    {"mqtt.ssl_cert_login_san_index", &as_integer, AT(mqtt.id_san_index), .fallback = "0", .max = UINT16_MAX},
+    {"mqtt.durable_queue_type", &as_word, AT(mqtt.queue_type), .fallback = "auto", .words = session_queue_words},
+    {"mqtt.max_session_expiry_interval_seconds", &as_timeout, AT(mqtt.expiry_max), .fallback = "86400",
+     .max = INT64_MAX},
+    {"mqtt.max_packet_size_unauthenticated", &as_size, AT(mqtt.connect_size_max), .fallback = "64KiB", .min = 16,
+     .max = 256 * MIB},
+    {"mqtt.max_packet_size_authenticated", &as_size, AT(mqtt.packet_size_max), .fallback = "16MiB", .min = 16,
+     .max = 256 * MIB},
+    {"mqtt.prefetch", &as_integer, AT(mqtt.prefetch), .fallback = "10", .min = 1, .max = 16384},
+    {"mqtt.topic_alias_maximum", &as_integer, AT(mqtt.alias_max), .fallback = "16", .max = UINT16_MAX},
+    {"mqtt.login_timeout", &as_timeout, AT(mqtt.login_timeout), .fallback = "10000", .min = 1, .max = INT64_MAX},
+
+    LISTENERS("stomp", stomp),
+    NAME("stomp.default_vhost", stomp.vhost, "/"),
+    NAME("stomp.default_topic_exchange", stomp.topic_exchange, "amq.topic"),
+    NAME("stomp.default_user", stomp.user, NULL),
+    {"stomp.default_pass", &as_password, AT(stomp.password), .fallback = "guest", .max = TEXT_SIZE_MAX},
+    SWITCH("stomp.ssl_cert_login", stomp.logs_in_by_certificate, "false"),
+    SWITCH("stomp.implicit_connect", stomp.connects_implicitly, "false"),
+    SWITCH("stomp.hide_server_info", stomp.hides_server, "false"),
+    SWITCH("stomp.default_nack_requeue", stomp.requeues_nacks, "true"),
+    {"stomp.max_frame_size", &as_size, AT(stomp.frame_size_max), .fallback = "4MiB", .min = 1, .max = 512 * MIB},
+    {"stomp.login_timeout", &as_timeout, AT(stomp.login_timeout), .fallback = "10000", .min = 1, .max = INT64_MAX},
+
+    WEBSOCKET_OPTIONS("web_mqtt", WEB_MQTT),
+    WEBSOCKET_OPTIONS("web_amqp", WEB_AMQP),
+    {"web_stomp.port", &as_integer, AT(websockets[WEB_STOMP].web.port), .max = UINT16_MAX},
+    WEBSOCKET_OPTIONS("web_stomp", WEB_STOMP),
+    {"web_stomp.ws_frame", &as_word, AT(websockets[WEB_STOMP].sends_text), .fallback = "text", .words = frame_words},
+    SWITCH("web_stomp.use_http_auth", stomp.uses_http_login, "false"),
+
     TLS_OPTIONS("ssl_options", tls),
     SOCKET_OPTIONS("", socket),
-    SOCKET_OPTIONS("stream.", stream.socket),
 
     {"management.listener.port", &as_integer, AT(api.port), .max = UINT16_MAX},
     {"management.listener.ip", &as_host, AT(api.host), .fallback = NULL},

@@ -16,7 +16,8 @@ struct key_group {
     const char *advice;       /* What to do instead. May be NULL. */
 };
 
-#define TLS_PREFIXES "ssl_options. management.ssl. management.listener.ssl_opts. prometheus.ssl. "
+#define TLS_PREFIXES                                                                                                   \
+    "ssl_options. management.ssl. management.listener.ssl_opts. prometheus.ssl. web_mqtt.ssl. web_stomp.ssl. "
 #define WEB_PREFIXES "management.tcp. management.ssl. management.listener.server. prometheus.tcp. prometheus.ssl. "
 #define LOG_CATEGORIES                                                                                                 \
     "log.connection. log.channel. log.mirroring. log.queue. log.federation. log.upgrade. log.ra. log.default. "
@@ -62,7 +63,10 @@ static const struct key_group ignored_keys[] = {
     {"tcp_listen_options. stream.tcp_listen_options. mqtt.tcp_listen_options. stomp.tcp_listen_options.",
      .suffixes = "buffer delay_send exit_on_close high_msgq_watermark high_watermark low_msgq_watermark "
                  "low_watermark send_timeout_close"},
-    {"mqtt. stomp.", .suffixes = "tcp_listen_options.*"},
+    {"web_mqtt. web_stomp.", .suffixes = "tcp.backlog ssl.backlog cowboy_opts.* ws_opts.* use_file_handle_cache"},
+    /* Retained messages are always replicated, and synced before their PUBACK. */
+    {"mqtt.", .suffixes = "retained_message_store_dets_sync_interval mailbox_soft_limit"},
+    {"mqtt.", "retained_message_store", .usual_values = "rabbit_mqtt_retained_msg_store_dets rabbit_mqtt_retained_msg_store_ets"},
     {WEB_PREFIXES,
      .suffixes = "backlog compress idle_timeout inactivity_timeout request_timeout shutdown_timeout max_keepalive"},
     {TLS_PREFIXES, .suffixes = "honor_ecc_order log_alert log_level bypass_pem_cache"},
@@ -77,9 +81,7 @@ static const struct key_group ignored_keys[] = {
                            "randomized_startup_delay_range.* node_cleanup.interval proxy.*"},
     {"cluster_formation.k8s.", .suffixes = "host port scheme token_path cert_path tls.* namespace_path service_name "
                                "address_type hostname_suffix"},
-    /* The ports and the tuning of features that Leveret lacks. No such port is opened. */
-    {"mqtt. stomp.", .suffixes = "listeners.tcp listeners.tcp.* listeners.ssl listeners.ssl.*"},
-    {"web_mqtt. web_stomp.", .suffixes = "port tcp.port tcp.ip tcp.listener ws_path cowboy_opts.* ws_opts.*"},
+    /* The tuning of features that Leveret lacks. */
     {.suffixes = "shovel.local.max_credit federation.queues.* "
                  "federation.exchanges.* message_interceptors.outgoing.* deprecated_features.permit.*"},
 };
@@ -106,8 +108,14 @@ static const struct key_group refused_keys[] = {
     {"cluster_formation.", "node_cleanup.only_log_warning", "true", "remove a node with forget_cluster_node"},
     {"cluster_formation.", "aws.* consul.* etcd.*", .advice = "use the classic_config, dns or k8s back end"},
 
+    /* MQTT and STOMP. */
+    {"mqtt.", "subscription_ttl", .advice = "set mqtt.max_session_expiry_interval_seconds"},
+    {"web_mqtt. web_stomp.", "max_connections", "infinity", "set connection_max, or a limit of the vhost"},
+    {"mqtt. stomp.", .suffixes = "tcp_listen_options.port tcp_listen_options.fd message_interceptors.*"},
+    {"web_mqtt. web_stomp.", "ssl.listener", .usual_values = "none"},
+
     /* The other keys of plugins that Leveret lacks. */
-    {"mqtt. stomp. web_mqtt. web_stomp. shovel. tracing. aws.", .suffixes = "*"},
+    {"shovel. tracing. aws.", .suffixes = "*"},
 };
 /* clang-format on */
 

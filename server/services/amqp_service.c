@@ -42,6 +42,7 @@ static bool prepare(struct server *server, struct error *err)
         .permits_address_v1 = config->permits_address_v1,
     };
     amqp_server_init(&server->amqp, server->broker, &options);
+    websocket_service_open(server, WEB_AMQP, accept_amqp10, &server->amqp10);
     return true;
 }
 
@@ -53,6 +54,7 @@ static void accept_link(void *amqp, struct link *link)
 static void list_ports(struct server *server, struct ring *ports)
 {
     const struct config *config = server->config;
+    websocket_service_list_ports(server, WEB_AMQP, ports);
     if (server->withholds_amqp)
         return;
     ports_want(ports, &config->tls_listeners,
@@ -67,4 +69,9 @@ static struct connection_set *connections(struct server *server)
     return &server->amqp.set;
 }
 
-const struct service amqp_service = {prepare, list_ports, .connections = connections};
+static void close_service(struct server *server)
+{
+    websocket_server_close(&server->websockets[WEB_AMQP]);
+}
+
+const struct service amqp_service = {prepare, list_ports, NULL, connections, close_service};

@@ -165,8 +165,16 @@ static bool open_context(struct server *server, enum tls_use use, const struct t
 bool ports_open_tls(struct server *server, struct error *err)
 {
     const struct config *config = server->config;
-    return (config->tls_listeners.count + config->stream.tls_listeners.count == 0 ||
-            open_context(server, TLS_FOR_CLIENTS, &config->tls, "ssl_options", err)) &&
+    for (enum web_protocol protocol = 0; protocol < WEB_PROTOCOL_COUNT; protocol++) {
+        static const char *const prefixes[] = {"web_mqtt.ssl", "web_stomp.ssl", "web_amqp.ssl"};
+        const struct web_config *web = &config->websockets[protocol].web;
+        if (web->tls_port >= 0 &&
+            !open_context(server, (enum tls_use)(TLS_FOR_WEBSOCKETS + protocol), &web->tls, prefixes[protocol], err))
+            return false;
+    }
+    size_t client_port_count = config->tls_listeners.count + config->stream.tls_listeners.count +
+                               config->mqtt.tls_listeners.count + config->stomp.tls_listeners.count;
+    return (client_port_count == 0 || open_context(server, TLS_FOR_CLIENTS, &config->tls, "ssl_options", err)) &&
            (config->api.tls_port < 0 || open_context(server, TLS_FOR_API, &config->api.tls, "management.ssl", err)) &&
            (config->metrics.tls_port < 0 ||
             open_context(server, TLS_FOR_METRICS, &config->metrics.tls, "prometheus.ssl", err));

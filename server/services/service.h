@@ -7,10 +7,13 @@
 
 #include "amqp/amqp.h"
 #include "core/net/listener.h"
+#include "core/net/websocket.h"
 #include "mgmt/http/sign_on.h"
 #include "mgmt/mgmt.h"
 #include "mgmt/plugins.h"
 #include "protocols/amqp10/amqp10_protocol.h"
+#include "protocols/mqtt/mqtt_protocol.h"
+#include "protocols/stomp/stomp_protocol.h"
 #include "protocols/stream/stream_protocol.h"
 #include "server/config/config.h"
 #include "server/services/bridge_service.h"
@@ -18,7 +21,13 @@
 #include "server/services/control.h"
 #include "store/disk/system_disk.h"
 
-enum tls_use { TLS_FOR_CLIENTS, TLS_FOR_API, TLS_FOR_METRICS, TLS_USE_COUNT };
+enum tls_use {
+    TLS_FOR_CLIENTS,
+    TLS_FOR_API,
+    TLS_FOR_METRICS,
+    TLS_FOR_WEBSOCKETS, /* One for each enum web_protocol. */
+    TLS_USE_COUNT = TLS_FOR_WEBSOCKETS + WEB_PROTOCOL_COUNT
+};
 
 /* A kind of port. It has either `accept`, for a protocol on links, or `handle`, for HTTP. */
 struct port_kind {
@@ -83,6 +92,9 @@ struct server {
     struct amqp_server amqp;
     struct amqp10_server amqp10;
     struct stream_server streams;
+    struct mqtt_server mqtt;
+    struct stomp_server stomp;
+    struct websocket_server websockets[WEB_PROTOCOL_COUNT];
     struct mgmt mgmt;
     struct bridge_service bridges;
 };
@@ -101,7 +113,8 @@ struct service {
     void (*close)(struct server *server);
 };
 
-extern const struct service tiering_service, mgmt_service, stream_service, amqp_service, bridge_service;
+extern const struct service tiering_service, mgmt_service, stream_service, mqtt_service, stomp_service, amqp_service,
+    bridge_service;
 /* In the order in which their ports open; ends with NULL. */
 extern const struct service *const services[];
 
@@ -116,6 +129,11 @@ void server_update_events(struct server *server);
 
 /* In amqp_service.c, for every protocol that takes logins. */
 struct login_options server_login_options(const struct config *config);
+
+/* In websocket_service.c. `accept` gets each link that has become a WebSocket. */
+void websocket_service_open(struct server *server, enum web_protocol protocol, listener_callback *accept,
+                            void *context);
+void websocket_service_list_ports(struct server *server, enum web_protocol protocol, struct ring *ports);
 
 /* In tiering_service.c. Opens the server's object store, if it has one. */
 struct tiering_options tiering_service_open(struct server *server);

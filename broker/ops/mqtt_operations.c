@@ -1,0 +1,61 @@
+#include "broker/ops/mqtt_operations.h"
+
+#include "broker/apply/describe.h"
+#include "broker/auth/access.h"
+#include "broker/model/state.h"
+#include "broker/topology/topology.h"
+#include "core/message/table.h"
+#include "queues/mqtt/mqtt_store.h"
+
+struct queue *broker_mqtt_store(const struct vhost *vhost)
+{
+    return vhost->mqtt_store ? vhost->mqtt_store->handle : NULL;
+}
+
+bool broker_declare_mqtt_store(struct client *client, struct request *request)
+{
+    if (client->vhost->mqtt_store)
+        return true;
+    struct queue_spec spec = {MQTT_STORE_NAME, QUEUE_QUORUM, .durable = true, .arguments = BYTES("")};
+    struct placement placement =
+        placement_choose(client->broker, &(struct policies){0}, &spec, &(struct placement_plan){0});
+    struct buffer place = {0};
+    client_submit(client, describe_queue(client->vhost, &spec, placement, &place), request);
+    buffer_free(&place);
+    return true;
+}
+
+bool broker_set_queue_expiry(struct client *client, const struct declared_queue *queue, uint64_t expiry,
+                             struct request *request)
+{
+    const struct queue_spec *spec = &queue->identity.spec;
+    struct bytes key = settings_argument(SETTING_EXPIRES);
+    if ((uint64_t)table_integer(spec->arguments, key, 0) == expiry)
+        return true;
+    if (!client_check_access(client, ACCESS_CONFIGURE, DESTINATION_QUEUE, spec->name, &request->err))
+        return false;
+    struct buffer arguments = {0};
+    table_add_without(&arguments, spec->arguments, key);
+    if (expiry)
+        table_add_u64(&arguments, key, FIELD_INT64, expiry);
+    client_submit(client,
+                  (struct command){COMMAND_PUT_ARGUMENTS, .change = {queue->identity.id, buffer_bytes(&arguments)}},
+                  request);
+    buffer_free(&arguments);
+    return true;
+}
+
+void broker_discard_binding(struct client *client, const struct binding *binding)
+{
+    struct command command = describe_binding(client->vhost, binding->source, &binding->spec);
+    command.kind = COMMAND_UNBIND;
+    topology_submit(client->broker, command, NULL);
+}
+
+bool broker_check_mqtt_available(struct broker *broker, struct error *err)
+{
+    if (!settings_check_version(BYTES("MQTT"), FEATURE_VERSION_2, broker->cluster.mesh.feature_version, err))
+        return error_set(err, ERROR_UNAVAILABLE, "%s", err->text);
+    return queue_host_knows_topology(&broker->host) ||
+           error_set(err, ERROR_UNAVAILABLE, "this node is cut off from the cluster");
+}

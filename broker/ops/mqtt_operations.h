@@ -1,0 +1,16 @@
+/* mqtt_operations.h: the changes to the topology that only MQTT's sessions need. Requests are as in operations.h. */
+#pragma once
+
+#include "broker/auth/client.h"
+
+/* NULL until a client of the vhost has needed it; see queues/mqtt/mqtt_store.h. */
+struct queue *broker_mqtt_store(const struct vhost *vhost);
+/* Leaves the request alone if the store exists. */
+bool broker_declare_mqtt_store(struct client *client, struct request *request);
+/* Replaces the queue's x-expires, which zero removes. Leaves the request alone if that is how it is already. */
+bool broker_set_queue_expiry(struct client *client, const struct declared_queue *queue, uint64_t expiry,
+                             struct request *request);
+/* For a client that is leaving, and so cannot wait. */
+void broker_discard_binding(struct client *client, const struct binding *binding);
+/* Whether the node can take an MQTT client now. */
+bool broker_check_mqtt_available(struct broker *broker, struct error *err);

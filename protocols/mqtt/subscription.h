@@ -1,0 +1,80 @@
+/* subscription.h: a session's subscriptions. Each is one of three things.
+ *   - With QoS 0, in a session that ends with its connection, a volatile subscription.
+ *   - Otherwise, as in RabbitMQ, a binding to one of the session's two queues: that for QoS 0, or that for the rest.
+ *   - If it is shared, the member's own binding to the queue of its group. That queue expires when it is unused. */
+#pragma once
+
+#include "protocols/mqtt/connection.h"
+
+/* So much fits in the name of a queue. */
+enum { CLIENT_ID_SIZE_MAX = UINT8_MAX - sizeof "mqtt-subscription-qos0" + 1, SUBSCRIPTIONS_MAX = 4096 };
+
+enum retain_handling { RETAINED_ALWAYS, RETAINED_IF_NEW, RETAINED_NEVER };
+
+struct mqtt_subscription {
+    struct bytes name;   /* As the client gave it. */
+    struct bytes filter; /* The end of the name, without "$share/GROUP/". */
+    uint32_t id;         /* Zero for none. */
+    uint8_t qos, retain_handling;
+    bool no_local, keeps_retain;
+};
+
+/* A procedure whose steps are about one queue, and perhaps about a subscription that it is to serve. */
+struct queue_procedure {
+    struct procedure procedure;
+    struct mqtt_subscription subscription; /* Borrows its name. */
+    struct name queue;
+};
+
+static inline bool mqtt_is_shared(const struct mqtt_subscription *subscription)
+{
+    return subscription->name.size != subscription->filter.size;
+}
+
+/* ---- subscription.c ---- */
+
+bool mqtt_fits_queue_name(struct bytes text);
+/* Sets the name and the filter. Fails with ERROR_BAD_FRAME if MQTT forbids them, and ERROR_SYNTAX if they are too long.
+ */
+bool mqtt_subscription_parse(struct mqtt_subscription *subscription, const struct mqtt_server *server,
+                             struct bytes name, struct error *err);
+/* Sets the options from their byte in a SUBSCRIBE. Returns false if that is invalid. */
+bool mqtt_subscription_set_options(struct mqtt_subscription *subscription, uint8_t options);
+struct name mqtt_session_queue(const struct mqtt_connection *connection, uint8_t qos);
+struct name mqtt_queue_for(const struct mqtt_connection *connection, const struct mqtt_subscription *subscription);
+struct bytes mqtt_binding_key(struct topic_space *space, const struct mqtt_connection *connection, struct bytes filter);
+void mqtt_add_binding_arguments(struct buffer *out, const struct mqtt_connection *connection,
+                                const struct mqtt_subscription *subscription);
+/* A binding that stands for the subscription, whatever its options, and whose arguments are not `except`. */
+const struct binding *mqtt_find_binding(const struct mqtt_connection *connection,
+                                        const struct mqtt_subscription *subscription, struct bytes except);
+
+/* The result lasts until the next change. */
+struct mqtt_subscription *mqtt_subscriptions_find(const struct mqtt_connection *connection, struct bytes name);
+/* Copies the subscription, in place of any with its name. */
+void mqtt_subscriptions_put(struct mqtt_connection *connection, const struct mqtt_subscription *subscription);
+void mqtt_subscriptions_remove(struct mqtt_connection *connection, struct bytes name);
+/* Takes those of a session that is being resumed from the bindings of one of its queues. */
+void mqtt_subscriptions_load(struct mqtt_connection *connection, const struct declared_queue *queue, uint8_t qos);
+/* Also deletes what ends with the connection. */
+void mqtt_subscriptions_close(struct mqtt_connection *connection);
+/* Whether the client may read what one subscription, or each of them, delivers. */
+bool mqtt_check_subscription(struct mqtt_connection *connection, const struct mqtt_subscription *subscription,
+                             struct error *err);
+bool mqtt_check_subscriptions(struct mqtt_connection *connection, struct error *err);
+
+/* The shared subscriptions in a stored state. The last takes those of a session that has ended, and removes them. */
+void mqtt_shared_save(const struct mqtt_connection *connection, struct buffer *out);
+void mqtt_shared_restore(struct mqtt_connection *connection, struct scanner *in);
+void mqtt_shared_discard(struct mqtt_connection *connection, struct scanner *in);
+
+/* ---- subscribe.c ---- */
+
+/* Takes an UNSUBSCRIBE too. */
+void mqtt_receive_subscribe(struct mqtt_connection *connection, struct mqtt_packet *packet);
+/* Gives one of the session's queues the session's expiry. Leaves the request alone if there is nothing to do. */
+bool mqtt_update_queue_expiry(struct mqtt_connection *connection, uint8_t qos, struct request *request);
+/* Returns the steps that make a shared subscription work. */
+procedure_step *const *mqtt_prepare_join(struct queue_procedure *own, const struct mqtt_subscription *subscription);
+/* Steps of a struct queue_procedure. They do nothing if the connection consumes the queue already. */
+procedure_step mqtt_consume, mqtt_start_consumer;
