@@ -19,10 +19,11 @@ def start(tmp_path):
     """A function that starts a site with more lines of configuration."""
     sites = []
 
-    def start_site(*lines, count=1):
+    def start_site(*lines, count=1, protocols=()):
         sites.append(Site(tmp_path, count))
         for node in sites[-1].nodes:
             node.configure(*lines)
+            node.listen(*protocols)
         sites[-1].start()
         return sites[-1]
     yield start_site

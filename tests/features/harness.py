@@ -35,6 +35,8 @@ class Node:
         self.name = f"node{number}@localhost"
         lowest = 26200 + 10 * (first + number)
         self.port, self.http_port, self.stream_port, self.metrics_port = range(lowest, lowest + 4)
+        self.mqtt_port, self.stomp_port = lowest + 4, lowest + 5
+        self.web_mqtt_port, self.web_stomp_port, self.web_amqp_port = range(lowest + 6, lowest + 9)
         self.data, self.conf, self.log_file = (folder / f"{number}.{end}" for end in ("data", "conf", "log"))
         self.process = None
         self.program = PROGRAM
@@ -65,6 +67,15 @@ class Node:
     def configure(self, *lines):
         with self.conf.open("a") as file:
             file.writelines(line + "\n" for line in lines)
+
+    def listen(self, *protocols):
+        """Opens the ports of protocols that are off by default: mqtt, stomp, web_mqtt, web_stomp or web_amqp."""
+        for protocol in protocols:
+            port = getattr(self, protocol + "_port")
+            if protocol.startswith("web_"):
+                self.configure(f"{protocol}.tcp.ip = {HOST}", f"{protocol}.tcp.port = {port}")
+            else:
+                self.configure(f"{protocol}.listeners.tcp.1 = {HOST}:{port}")
 
     def tool(self, name, *arguments, status=0):
         """Runs leveretctl under that name. Returns all that it prints."""
@@ -292,12 +303,13 @@ class Site:
 
 
 @contextlib.contextmanager
-def running(folder, *lines, count=1, first=0):
+def running(folder, *lines, count=1, first=0, protocols=()):
     """A site with more lines of configuration, in a folder that need not exist."""
     folder.mkdir(exist_ok=True)
     site = Site(folder, count, first)
     for node in site.nodes:
         node.configure(*lines)
+        node.listen(*protocols)
     try:
         site.start()
         yield site
