@@ -151,8 +151,13 @@ static bool remove_binding(struct broker *broker, struct vhost *vhost, const str
     struct exchange *source = vhost_find_exchange(vhost, command->binding.source);
     struct binding_spec spec = command_binding(vhost, command);
     struct binding *binding = source && spec.destination ? exchange_find_binding(source, &spec) : NULL;
-    if (binding)
-        vhost_unbind(vhost, binding);
+    if (!binding)
+        return true;
+    vhost_unbind(vhost, binding);
+    struct declared_queue *queue =
+        command->flags & FLAG_WITH_QUEUE ? declared_queue_by_id(broker, command->binding.queue_id) : NULL;
+    if (queue && list_empty(&queue->destination.bindings))
+        declared_queue_destroy(broker, queue, true);
     return true;
 }
 

@@ -45,11 +45,12 @@ bool broker_set_queue_expiry(struct client *client, const struct declared_queue 
     return true;
 }
 
-void broker_discard_binding(struct client *client, const struct binding *binding)
+bool broker_leave_mqtt_group(struct client *client, const struct binding *binding, struct request *request)
 {
     struct command command = describe_binding(client->vhost, binding->source, &binding->spec);
     command.kind = COMMAND_UNBIND;
-    topology_submit(client->broker, command, NULL);
+    command.flags |= FLAG_WITH_QUEUE;
+    return request ? client_submit(client, command, request) : topology_submit(client->broker, command, NULL);
 }
 
 bool broker_check_mqtt_available(struct broker *broker, struct error *err)

@@ -10,7 +10,7 @@ bool broker_declare_mqtt_store(struct client *client, struct request *request);
 /* Replaces the queue's x-expires, which zero removes. Leaves the request alone if that is how it is already. */
 bool broker_set_queue_expiry(struct client *client, const struct declared_queue *queue, uint64_t expiry,
                              struct request *request);
-/* For a client that is leaving, and so cannot wait. */
-void broker_discard_binding(struct client *client, const struct binding *binding);
+/* Removes a member's binding from a shared subscription, whose queue goes with the last. The request may be NULL. */
+bool broker_leave_mqtt_group(struct client *client, const struct binding *binding, struct request *request);
 /* Whether the node can take an MQTT client now. */
 bool broker_check_mqtt_available(struct broker *broker, struct error *err);

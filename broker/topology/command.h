@@ -70,6 +70,7 @@ enum command_flag {
     FLAG_FORCE = 1 << 20, /* The member becomes the queue's only one, with the log that it has. */
     FLAG_BEGIN = 1 << 21, /* The vhost is only marked as being deleted, which cannot be undone. */
     FLAG_IF_BEGUN = 1 << 22,
+    FLAG_WITH_QUEUE = 1 << 23, /* Removing a queue's last binding deletes the queue. */
 };
 
 struct command {

@@ -205,7 +205,7 @@ struct amqp10_body_place amqp10_encode_delivery(struct buffer *out, const struct
     amqp10_add_full_header(out, &properties, attempt);
     add_annotations(out, message, &properties, &envelope);
     if (message_format(message) != FORMAT_AMQP_10) {
-        amqp10_add_converted_sections(out, &properties);
+        amqp10_add_converted_sections(out, message, &properties);
         if (!has_encoded_body(message, &properties)) {
             amqp10_add_descriptor(out, SECTION_DATA);
             amqp10_add_size(out, AMQP10_BINARY, body.size);

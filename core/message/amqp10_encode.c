@@ -3,7 +3,7 @@
 #include "core/base/percent.h"
 #include "core/message/amqp10_field.h"
 #include "core/message/amqp10_mapping.h"
-#include "core/message/envelope.h"
+#include "core/message/mqtt.h"
 
 struct encoder {
     struct buffer *out;
@@ -145,6 +145,31 @@ static void add_list(struct encoder *encoder, enum amqp10_section kind, const st
     struct amqp10_section_span section = amqp10_begin_section(encoder->out, kind, AMQP10_LIST);
     add_fields(encoder, &section, fields, count);
     end_section(encoder->out, &section);
+}
+
+/* As in RabbitMQ, correlation data is binary, and the response topic becomes an address in the message's exchange. */
+static void add_bare_fields_of_mqtt(struct buffer *out, const struct message *message, struct properties properties)
+{
+    static const struct list_field fields[] = {
+        [BARE_REPLY_TO] = {PROPERTY_REPLY_TO, write_string},
+        [BARE_CORRELATION_ID] = {PROPERTY_CORRELATION_ID, write_binary},
+        [BARE_CONTENT_TYPE] = {PROPERTY_CONTENT_TYPE, write_symbol},
+    };
+    struct bytes headers = properties_get(&properties, PROPERTY_HEADERS);
+    struct bytes key = table_string(headers, MQTT_REPLY_HEADER), data = table_string(headers, MQTT_CORRELATION_HEADER);
+    struct bytes exchange = message->flags & MESSAGE_DEAD_LETTERED
+                                ? table_string(headers, BYTES("x-first-death-exchange"))
+                                : message_exchange(message);
+    uint8_t address[2 * PERCENT_ESCAPE_SIZE * UINT8_MAX + sizeof "/exchanges//"];
+    if (key.size && MAX(key.size, exchange.size) <= UINT8_MAX) {
+        uint8_t *end =
+            percent_encode(put_u8(percent_encode(put_bytes(address, MQTT_REPLY_PREFIX), exchange), '/'), key);
+        properties_set(&properties, PROPERTY_REPLY_TO, (struct bytes){address, (size_t)(end - address)});
+    }
+    if (data.size && !properties_have(&properties, PROPERTY_CORRELATION_ID))
+        properties_set(&properties, PROPERTY_CORRELATION_ID, data);
+    add_list(&(struct encoder){out, .style = AMQP10_COMPACT, .properties = &properties}, SECTION_PROPERTIES, fields,
+             LENGTH(fields));
 }
 
 /* The full header always gives the durability, first-acquirer and the delivery count. */
@@ -324,11 +349,15 @@ static void add_application_properties(struct encoder *encoder)
     end_section(encoder->out, &section);
 }
 
-void amqp10_add_converted_sections(struct buffer *out, const struct properties *properties)
+void amqp10_add_converted_sections(struct buffer *out, const struct message *message,
+                                   const struct properties *properties)
 {
     struct encoder encoder = {out, .style = AMQP10_COMPACT, .properties = properties};
     classify_headers(&encoder);
-    add_list(&encoder, SECTION_PROPERTIES, bare_fields, CONVERTED_FIELD_COUNT);
+    if (message_format(message) == FORMAT_MQTT)
+        add_bare_fields_of_mqtt(out, message, *properties);
+    else
+        add_list(&encoder, SECTION_PROPERTIES, bare_fields, CONVERTED_FIELD_COUNT);
     add_application_properties(&encoder);
 }
 
@@ -348,7 +377,7 @@ static void add_as_published(struct buffer *out, struct buffer *remainder, const
 
 void amqp10_encode_split(struct buffer *out, struct buffer *remainder, const struct message *message)
 {
-    if (message_format(message) == FORMAT_AMQP_10) {
+    if (message_format(message) != FORMAT_AMQP_091) {
         add_as_published(out, remainder, message);
         return;
     }

@@ -77,7 +77,8 @@ static ALWAYS_INLINE void amqp10_annotate(struct buffer *out, struct amqp10_sect
 
 /* In amqp10_encode.c. The second adds the sections of the bare message that come before the body. */
 void amqp10_add_full_header(struct buffer *out, const struct properties *properties, struct amqp10_attempt attempt);
-void amqp10_add_converted_sections(struct buffer *out, const struct properties *properties);
+void amqp10_add_converted_sections(struct buffer *out, const struct message *message,
+                                   const struct properties *properties);
 bool amqp10_header_is_annotation(struct bytes key, struct field field);
 
 /* Takes what comes before the content of a data section, and returns the size of that content. */

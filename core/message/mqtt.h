@@ -14,6 +14,10 @@
 
 /* Other protocols find a response topic here, as a routing key. */
 #define MQTT_REPLY_HEADER BYTES("x-reply-to-topic")
+/* In AMQP 1.0 it is an address that begins so. */
+#define MQTT_REPLY_PREFIX BYTES("/exchanges/")
+/* For correlation data that is too long for the property, or is no text. */
+#define MQTT_CORRELATION_HEADER BYTES("x-correlation-id")
 
 /* A topic or a filter must fit a routing key. */
 enum { MQTT_TOPIC_SIZE_MAX = UINT8_MAX };

@@ -225,6 +225,8 @@ static procedure_step *const *choose_resumption(struct connect_procedure *own, s
 static void finish(struct procedure *procedure, const struct error *err)
 {
     struct mqtt_connection *connection = connection_in(procedure);
+    if (mqtt_retry_join(procedure, err))
+        return;
     if (err->code) {
         bool is_refused = err->code == ERROR_DENIED || err->code == ERROR_NOT_ALLOWED;
         mqtt_fail(connection, is_refused ? mqtt_reason_for(err->code) : REASON_UNAVAILABLE, err);
@@ -343,6 +345,8 @@ static bool read_will(struct mqtt_connection *connection, struct connect_procedu
         return false;
     will.topic = mqtt_scan_text(in);
     will.payload = mqtt_scan_binary(in);
+    if (will.topic.size == 0)
+        scanner_fail(in);
     if (in->failed)
         return true;
     /* The store may publish it twice, around a failover. */

@@ -31,15 +31,20 @@ enum reason_code mqtt_reason_for(enum error_code code)
     return reasons[code] ? reasons[code] : REASON_IMPLEMENTATION;
 }
 
-static void send_disconnect(struct mqtt_connection *connection, enum reason_code reason)
+static void send_disconnect(struct mqtt_connection *connection, enum reason_code reason, const char *text)
 {
     if (connection->is_ending)
         return;
-    if (!connection->is_accepted)
+    if (!connection->is_accepted) {
         mqtt_send_refusal(connection, reason);
-    else if (connection->version == MQTT_5)
+    } else if (connection->version == MQTT_5) {
+        struct buffer properties = {0};
+        mqtt_add_value(&properties, MQTT_REASON_STRING, bytes_of(text));
+        bool fits = PACKET_HEAD_SIZE_MAX + 1 + properties.size <= connection->packet_size_max;
         mqtt_add_packet(connection_output(&connection->base), PACKET_DISCONNECT,
-                        (struct bytes){&(uint8_t){(uint8_t)reason}, 1}, NULL, BYTES(""));
+                        (struct bytes){&(uint8_t){(uint8_t)reason}, 1}, fits ? &properties : NULL, BYTES(""));
+        buffer_free(&properties);
+    }
 }
 
 static void begin_ending(struct mqtt_connection *connection)
@@ -56,7 +61,7 @@ bool mqtt_fail(struct mqtt_connection *connection, enum reason_code reason, cons
     bool is_routine = err->code == ERROR_FORCED_CLOSE || reason == REASON_TAKEN_OVER;
     logger_write(is_routine ? LOGGER_INFO : LOGGER_ERROR, "closing MQTT connection %s of client '%.*s': %s",
                  connection_name(&connection->base).text, BYTES_ARGS(connection->client_id), err->text);
-    send_disconnect(connection, reason);
+    send_disconnect(connection, reason, err->text);
     begin_ending(connection);
     return false;
 }
@@ -125,13 +130,14 @@ static void force_close(struct client *client, const struct error *reason)
 static void on_taken_over(struct client_id_claim *claim)
 {
     struct mqtt_connection *connection = CONTAINER_OF(claim, struct mqtt_connection, claim);
+    connection->is_taken_over = !connection->is_ending;
     mqtt_refuse(connection, REASON_TAKEN_OVER, "another connection has the same client id");
     connection_drop(&connection->base, NULL);
 }
 
 static void on_timed_out(struct connection *base)
 {
-    send_disconnect(mqtt_connection_of(base), REASON_KEEP_ALIVE_TIMEOUT);
+    send_disconnect(mqtt_connection_of(base), REASON_KEEP_ALIVE_TIMEOUT, "the client has been silent for too long");
 }
 
 /* Devices go without a word all the time. */

@@ -23,7 +23,7 @@ struct mqtt_connection {
     bool is_clean_start;
     bool is_accepted; /* It has had a CONNACK that says so. */
     bool is_ending;   /* Nothing more is read or delivered. */
-    bool drops_will;
+    bool drops_will, is_taken_over;
     bool has_asked_store; /* The store may take it for the owner of a session. */
     struct message *will; /* May be NULL. */
     struct task end;

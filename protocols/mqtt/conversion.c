@@ -7,9 +7,6 @@
 #include "core/message/expiration.h"
 #include "core/message/table.h"
 
-#define CORRELATION_HEADER BYTES("x-correlation-id")
-#define EXCHANGE_ADDRESS BYTES("/exchanges/")
-
 /* With this many, the headers for other protocols fit their usual frame. */
 #define PROPERTIES_SIZE_MAX (80 * KIB)
 
@@ -66,7 +63,7 @@ static bool convert_property(struct property_converter *converter, const struct 
     } else if (property->id == MQTT_CORRELATION_DATA && value.size <= UINT8_MAX && mqtt_is_text(value)) {
         properties_set(&converter->properties, PROPERTY_CORRELATION_ID, value);
     } else if (property->id == MQTT_CORRELATION_DATA) {
-        table_add_string(&server->table, CORRELATION_HEADER, value);
+        table_add_string(&server->table, MQTT_CORRELATION_HEADER, value);
     } else if (property->id == MQTT_USER_PROPERTY && property->name.size <= UINT8_MAX) {
         table_add_string(&server->table, property->name, value);
     }
@@ -141,9 +138,9 @@ static void add_response_topic(struct buffer *out, const struct mqtt_server *ser
 /* Empty unless the address is one of AMQP 1.0, and leads to MQTT's exchange. */
 static struct bytes key_in_address(struct topic_space *space, const struct mqtt_server *server, struct bytes address)
 {
-    if (!bytes_start_with(address, EXCHANGE_ADDRESS))
+    if (!bytes_start_with(address, MQTT_REPLY_PREFIX))
         return BYTES("");
-    struct bytes key = bytes_skip(address, EXCHANGE_ADDRESS.size), exchange = bytes_take_word(&key, '/');
+    struct bytes key = bytes_skip(address, MQTT_REPLY_PREFIX.size), exchange = bytes_take_word(&key, '/');
     bool is_valid = percent_decode(exchange, space->data, sizeof space->data, &exchange) &&
                     bytes_equal(exchange, bytes_of(server->options.exchange)) &&
                     percent_decode(key, space->data, sizeof space->data, &key);
@@ -156,7 +153,7 @@ static void add_headers(struct buffer *out, struct bytes headers, bool has_corre
     struct scanner in = scanner_of(headers);
     struct bytes key;
     for (struct field field; table_next(&in, &key, &field);) {
-        if (!has_correlation_id && bytes_equal(key, CORRELATION_HEADER)) {
+        if (!has_correlation_id && bytes_equal(key, MQTT_CORRELATION_HEADER)) {
             mqtt_add_value(out, MQTT_CORRELATION_DATA, field_text(field, &scratch));
             has_correlation_id = true;
         } else if (field.type != FIELD_ARRAY && field.type != FIELD_TABLE && field.type != FIELD_BINARY &&

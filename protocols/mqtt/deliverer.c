@@ -35,11 +35,12 @@ static struct mqtt_deliverer *deliverer_of(struct mqtt_connection *connection)
     return deliverer;
 }
 
+/* It waits for the end of the turn, so that a publisher has its answer before its own message comes back. */
 void mqtt_deliverer_resume(struct mqtt_connection *connection)
 {
     const struct mqtt_deliverer *deliverer = connection->deliverer;
     if (deliverer && (deliverer->held_size || deliverer->searches.count))
-        loop_defer(connection->base.loop, &connection->deliverer->flush);
+        loop_defer_last(connection->base.loop, &connection->deliverer->flush);
 }
 
 /* ---- Deliveries that wait ---- */
@@ -168,6 +169,14 @@ static void release(struct mqtt_deliverer *deliverer, struct flight *flight)
     mqtt_session_ack_when_saved(deliverer->connection, PACKET_PUBREL, flight->id, REASON_SUCCESS);
 }
 
+/* Packet ids follow the queue, so a message usually keeps its id even if a crash has lost the session's last changes.
+ */
+static void assign_id(struct mqtt_deliverer *deliverer, struct mqtt_delivery *delivery)
+{
+    delivery->id = in_flight_add(&deliverer->in_flight, (struct flight){delivery->tag, delivery->identity,
+                                                                        delivery->position, .qos = delivery->qos});
+}
+
 static bool has_window(const struct mqtt_deliverer *deliverer, const struct mqtt_delivery *delivery)
 {
     return delivery->qos == 0 || in_flight_count(&deliverer->in_flight) < deliverer->connection->window;
@@ -211,7 +220,7 @@ static bool admit_first(struct mqtt_deliverer *deliverer, struct ring *ring)
         delivery.id = flight->id;
         delivery.qos = flight->qos;
     } else if (delivery.qos) {
-        delivery.id = in_flight_add(&deliverer->in_flight, delivery.tag, delivery.identity, delivery.qos);
+        assign_id(deliverer, &delivery);
         delivery.write = delivery.qos == 2 ? mqtt_session_note_change(deliverer->connection) : 0;
     }
     RING_PUSH(&deliverer->admitted, struct mqtt_delivery) = delivery;
@@ -289,8 +298,9 @@ static struct mqtt_delivery describe(struct mqtt_deliverer *deliverer, const str
     }
     struct mqtt_delivery delivery =
         mqtt_delivery_for_session(connection, given->message, !consumer->consumer.options.no_ack);
+    delivery.position = given->offset + 1;
     if (delivery.qos == 1)
-        delivery.identity = given->offset + 1;
+        delivery.identity = delivery.position;
     if (!mqtt_session_is_stored(connection))
         delivery.identity = 0;
     return delivery;
@@ -310,7 +320,7 @@ static void deliver(struct session_consumer *consumer, uint64_t tag, const struc
     bool is_plain = !delivery.is_unwanted && !delivery.is_duplicate && delivery.qos == (delivery.tag != 0) &&
                     may_send_at_once(connection) && has_window(deliverer, &delivery);
     if (is_plain && delivery.qos)
-        delivery.id = in_flight_add(&deliverer->in_flight, tag, delivery.identity, delivery.qos);
+        assign_id(deliverer, &delivery);
     if (is_plain && mqtt_delivery_send(connection, &delivery)) {
         bytes_free(delivery.subscription_ids);
         return;

@@ -6,6 +6,7 @@
 struct mqtt_delivery {
     struct message *message;
     uint64_t tag, identity;        /* As in struct flight. */
+    uint64_t position;             /* In the session's queue, from one. Zero if it is not from there. */
     uint64_t write;                /* The session's write that it waits for, or zero. */
     struct bytes subscription_ids; /* As properties. They are its own. */
     uint16_t id;

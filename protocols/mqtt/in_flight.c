@@ -63,17 +63,27 @@ struct flight *in_flight_by_identity(const struct in_flight *set, uint64_t ident
     return NULL;
 }
 
-/* Ids are given out in turn, so only a flight that has seen a whole round of them can hold the next. */
-uint16_t in_flight_add(struct in_flight *set, uint64_t tag, uint64_t identity, uint8_t qos)
+static uint16_t id_for(uint64_t serial)
+{
+    return (uint16_t)((serial - 1) % UINT16_MAX + 1);
+}
+
+/* Ids are given out in turn, so only a flight that is restored, or has seen a whole round, can hold the next. */
+static bool is_in_use(const struct in_flight *set, uint64_t serial)
 {
     const struct flight *oldest = ring_first(&set->flights);
-    do {
-        set->last_id = set->last_id % UINT16_MAX + 1;
-        set->last_serial++;
-    } while (oldest && set->last_serial - oldest->serial >= UINT16_MAX && in_flight_by_id(set, set->last_id));
-    RING_PUSH(&set->flights, struct flight) =
-        (struct flight){tag, identity, set->last_serial, set->last_id, .qos = qos};
-    return set->last_id;
+    return oldest && (!oldest->serial || serial - oldest->serial >= UINT16_MAX) && in_flight_by_id(set, id_for(serial));
+}
+
+uint16_t in_flight_add(struct in_flight *set, struct flight flight)
+{
+    flight.serial = MAX(flight.serial, set->last_serial + 1);
+    while (is_in_use(set, flight.serial))
+        flight.serial++;
+    set->last_serial = flight.serial;
+    flight.id = id_for(flight.serial);
+    RING_PUSH(&set->flights, struct flight) = flight;
+    return flight.id;
 }
 
 void in_flight_remove(struct in_flight *set, const struct flight *flight)
@@ -175,8 +185,7 @@ void in_flight_restore(struct in_flight *set, struct scanner *in)
             continue;
         RING_PUSH(&set->flights, struct flight) = flight;
         set->awaited_count += flight.is_awaited;
-        set->last_id = flight.id;
-        set->last_serial = UINT16_MAX;
+        set->last_serial = flight.id;
     }
     for (uint64_t left = scan_varint(in); left > 0 && !in->failed; left--) {
         uint64_t identity = scan_u64(in);

@@ -12,7 +12,7 @@
 struct flight {
     uint64_t tag;      /* The receiver's, or zero if no queue waits for its ack. */
     uint64_t identity; /* Zero if it cannot come again. */
-    uint64_t serial;   /* Counts the packet ids that have been given out. */
+    uint64_t serial;   /* The packet id, before it wraps round. Zero if it is restored. */
     uint16_t id;
     uint8_t qos;
     bool is_released; /* The client has sent its PUBREC. */
@@ -23,7 +23,6 @@ struct in_flight {
     struct ring flights; /* In the order of sending. */
     size_t awaited_count;
     uint64_t last_serial;
-    uint16_t last_id;
 
     struct ring received; /* The messages of QoS 2 that the client has, and their queue may still have too. */
     struct loop *loop;
@@ -37,8 +36,8 @@ void in_flight_free(struct in_flight *set);
 /* Flights last until the next change. These give NULL if there is none. */
 struct flight *in_flight_by_id(const struct in_flight *set, uint16_t id);
 struct flight *in_flight_by_identity(const struct in_flight *set, uint64_t identity);
-/* Returns the packet id. */
-uint16_t in_flight_add(struct in_flight *set, uint64_t tag, uint64_t identity, uint8_t qos);
+/* Returns the packet id, which is the first free one from the flight's serial on. */
+uint16_t in_flight_add(struct in_flight *set, struct flight flight);
 void in_flight_remove(struct in_flight *set, const struct flight *flight);
 void in_flight_adopt(struct in_flight *set, struct flight *flight, uint64_t tag);
 void in_flight_release(struct in_flight *set, struct flight *flight);

@@ -33,6 +33,7 @@ struct mqtt_publisher {
 
     /* For QoS 2. */
     struct id_set arriving, received; /* Before their PUBREC; from then until their PUBREL. */
+    struct id_set repeated;           /* Those of `received` that have come again on this connection. */
     uint64_t noted_count;             /* The session's messages that have had an outcome. */
     bool has_failed;                  /* A refusal could not be told, so the client will send all later ones again. */
 };
@@ -271,6 +272,18 @@ static bool read_publish(struct mqtt_publisher *publisher, struct mqtt_packet *p
     return mqtt_check_topic(connection->server, publication->topic, &err) || mqtt_fail_with(connection, &err);
 }
 
+/* A client that goes on using an id without releasing it would have all those messages dropped as duplicates. */
+static void answer_resend(struct mqtt_publisher *publisher, uint16_t id)
+{
+    if (id_set_has(&publisher->repeated, id)) {
+        mqtt_refuse(publisher->connection, REASON_PROTOCOL_ERROR,
+                    "it uses a packet id again and again without a PUBREL");
+        return;
+    }
+    id_set_put(&publisher->repeated, id, true);
+    mqtt_session_ack_when_saved(publisher->connection, PACKET_PUBREC, id, REASON_SUCCESS);
+}
+
 bool mqtt_receive_publish(struct mqtt_connection *connection, struct mqtt_packet *packet)
 {
     struct mqtt_publisher *publisher = publisher_of(connection);
@@ -285,7 +298,7 @@ bool mqtt_receive_publish(struct mqtt_connection *connection, struct mqtt_packet
     if (!read_publish(publisher, packet, &publication, &id))
         return true;
     if (publication.envelope.qos == 2 && id_set_has(&publisher->received, id))
-        mqtt_session_ack_when_saved(connection, PACKET_PUBREC, id, REASON_SUCCESS);
+        answer_resend(publisher, id);
     else if (publication.envelope.qos < 2 || !id_set_has(&publisher->arriving, id))
         return publish(publisher, id, &publication);
     return true;
@@ -294,6 +307,7 @@ bool mqtt_receive_publish(struct mqtt_connection *connection, struct mqtt_packet
 void mqtt_receive_release(struct mqtt_connection *connection, uint16_t id)
 {
     id_set_put(&publisher_of(connection)->received, id, false);
+    id_set_put(&connection->publisher->repeated, id, false);
     mqtt_session_ack_when_saved(connection, PACKET_PUBCOMP, id, REASON_SUCCESS);
 }
 
@@ -360,6 +374,7 @@ void mqtt_publisher_close(struct mqtt_connection *connection)
     ring_free(&publisher->awaited);
     free(publisher->arriving.words);
     free(publisher->received.words);
+    free(publisher->repeated.words);
     free(publisher);
     connection->publisher = NULL;
 }

@@ -239,6 +239,7 @@ static void depart(struct mqtt_connection *connection, struct queue *store)
         encode_state(connection, &state);
     command.state = buffer_bytes(&state);
     command.drops_will = connection->drops_will;
+    command.is_taken_over = connection->is_taken_over;
     set_question(&departure->query, &command);
     buffer_free(&state);
     list_add(&connection->server->departures, &departure->in_server);

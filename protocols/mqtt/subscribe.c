@@ -11,6 +11,7 @@
 
 /* Milliseconds. The first only has to outlast the attaching of a consumer, and the second a failover. */
 enum { SESSION_QUEUE_EXPIRY_MIN = 10000, SHARED_QUEUE_EXPIRY_MIN = 60000 };
+enum { JOIN_RETRIES_MAX = 16 };
 
 struct subscribe_procedure {
     struct queue_procedure base;
@@ -88,13 +89,6 @@ static bool declare_queue(struct procedure *procedure)
     bool is_started = broker_declare_queue(client, spec, &(struct name){0}, procedure_request(procedure));
     buffer_free(&arguments);
     return is_started;
-}
-
-/* Members of a group that join at once may declare its queue with different expiries. */
-static bool tolerate_other_declaration(struct procedure *procedure, const struct error *err)
-{
-    return err->code == ERROR_INVALID && procedure->next[-1] == declare_queue &&
-           declared_queue_find(procedure_client(procedure)->vhost, name_bytes(&own_of(procedure)->queue));
 }
 
 bool mqtt_consume(struct procedure *procedure)
@@ -195,7 +189,13 @@ static bool replace_former(struct procedure *procedure)
 
 static bool remove_former(struct procedure *procedure)
 {
-    return unbind_former(procedure, NULL);
+    struct mqtt_connection *connection = connection_in(procedure);
+    const struct mqtt_subscription *subscription = &own_of(procedure)->subscription;
+    if (!mqtt_is_shared(subscription))
+        return unbind_former(procedure, NULL);
+    mqtt_deliverer_cancel(connection, subscription);
+    const struct binding *binding = mqtt_find_binding(connection, subscription, BYTES(""));
+    return !binding || broker_leave_mqtt_group(procedure_client(procedure), binding, procedure_request(procedure));
 }
 
 static bool remember(struct procedure *procedure)
@@ -217,20 +217,33 @@ static bool forget(struct procedure *procedure)
     struct mqtt_connection *connection = connection_in(procedure);
     const struct mqtt_subscription *subscription = &own_of(procedure)->subscription;
     mqtt_subscriptions_remove(connection, subscription->name);
-    if (mqtt_is_shared(subscription)) {
-        mqtt_deliverer_cancel(connection, subscription);
+    if (mqtt_is_shared(subscription))
         mqtt_session_await_saved(connection, procedure_request(procedure));
-    }
     return true;
 }
 
 procedure_step *const *mqtt_prepare_join(struct queue_procedure *own, const struct mqtt_subscription *subscription)
 {
-    static procedure_step *const steps[] = {check_access,        declare_queue, mqtt_consume,
-                                            mqtt_start_consumer, bind_queue,    NULL};
+    static procedure_step *const steps[] = {check_access, declare_queue,       bind_queue,
+                                            mqtt_consume, mqtt_start_consumer, NULL};
     own->subscription = *subscription;
     own->queue = mqtt_queue_for(connection_in(&own->procedure), subscription);
     return steps;
+}
+
+/* Members that join at once may declare the queue with different expiries, and the last to leave may just delete it. */
+bool mqtt_retry_join(struct procedure *procedure, const struct error *err)
+{
+    struct queue_procedure *own = own_of(procedure);
+    if (!err->code || !mqtt_is_shared(&own->subscription) || ++own->retry_count > JOIN_RETRIES_MAX)
+        return false;
+    if (err->code == ERROR_INVALID && procedure->next[-1] == declare_queue)
+        procedure_restart(procedure, procedure->next - 1);
+    else if (err->code == ERROR_NOT_FOUND && procedure->next[-1] == bind_queue)
+        procedure_restart(procedure, procedure->next - 2);
+    else
+        return false;
+    return true;
 }
 
 /* ---- Packets ---- */
@@ -276,6 +289,9 @@ static void begin_next(struct subscribe_procedure *own, struct mqtt_connection *
 {
     static procedure_step *const with_queue[] = {check_access, declare_queue,  mqtt_consume, mqtt_start_consumer,
                                                  bind_queue,   replace_former, remember,     NULL};
+    /* The binding comes first, because only that keeps the group's queue. */
+    static procedure_step *const with_group[] = {check_access,        declare_queue, bind_queue, mqtt_consume,
+                                                 mqtt_start_consumer, remember,      NULL};
     static procedure_step *const without_queue[] = {check_access, bind_volatile, replace_former, remember, NULL};
     static procedure_step *const removal[] = {remove_former, forget, NULL};
     struct procedure *procedure = &own->base.procedure;
@@ -289,7 +305,9 @@ static void begin_next(struct subscribe_procedure *own, struct mqtt_connection *
         procedure_restart(procedure, removal);
     } else {
         own->results[own->count++] = subscription->qos;
-        procedure_restart(procedure, is_volatile(connection, subscription) ? without_queue : with_queue);
+        procedure_restart(procedure, mqtt_is_shared(subscription)            ? with_group
+                                     : is_volatile(connection, subscription) ? without_queue
+                                                                             : with_queue);
     }
 }
 
@@ -297,10 +315,8 @@ static void finish(struct procedure *procedure, const struct error *err)
 {
     struct subscribe_procedure *own = CONTAINER_OF(procedure, struct subscribe_procedure, base.procedure);
     struct mqtt_connection *connection = connection_in(procedure);
-    if (tolerate_other_declaration(procedure, err)) {
-        procedure_restart(procedure, procedure->next - 1);
+    if (mqtt_retry_join(procedure, err))
         return;
-    }
     if (err->code) {
         logger_limited(LOGGER_WARNING, "refused a topic filter of MQTT client '%.*s': %s",
                        BYTES_ARGS(connection->client_id), err->text);

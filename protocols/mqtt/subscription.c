@@ -208,7 +208,7 @@ static void leave_group(struct mqtt_connection *connection, const struct mqtt_su
 {
     const struct binding *binding = mqtt_find_binding(connection, subscription, BYTES(""));
     if (binding)
-        broker_discard_binding(&connection->base.client, binding);
+        broker_leave_mqtt_group(&connection->base.client, binding, NULL);
 }
 
 static void end_session(struct mqtt_connection *connection)

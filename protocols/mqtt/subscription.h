@@ -1,7 +1,8 @@
 /* subscription.h: a session's subscriptions. Each is one of three things.
  *   - With QoS 0, in a session that ends with its connection, a volatile subscription.
  *   - Otherwise, as in RabbitMQ, a binding to one of the session's two queues: that for QoS 0, or that for the rest.
- *   - If it is shared, the member's own binding to the queue of its group. That queue expires when it is unused. */
+ *   - If it is shared, the member's own binding to the queue of its group. That queue goes with the last
+ *     member, or expires when it is unused. */
 #pragma once
 
 #include "protocols/mqtt/connection.h"
@@ -24,6 +25,7 @@ struct queue_procedure {
     struct procedure procedure;
     struct mqtt_subscription subscription; /* Borrows its name. */
     struct name queue;
+    unsigned retry_count;
 };
 
 static inline bool mqtt_is_shared(const struct mqtt_subscription *subscription)
@@ -76,5 +78,7 @@ void mqtt_receive_subscribe(struct mqtt_connection *connection, struct mqtt_pack
 bool mqtt_update_queue_expiry(struct mqtt_connection *connection, uint8_t qos, struct request *request);
 /* Returns the steps that make a shared subscription work. */
 procedure_step *const *mqtt_prepare_join(struct queue_procedure *own, const struct mqtt_subscription *subscription);
+/* Returns whether the error is that of a race with another member, in which case the steps go on. */
+bool mqtt_retry_join(struct procedure *procedure, const struct error *err);
 /* Steps of a struct queue_procedure. They do nothing if the connection consumes the queue already. */
 procedure_step mqtt_consume, mqtt_start_consumer;

@@ -46,6 +46,7 @@ struct session_command {
     uint32_t expiry, will_delay; /* Seconds. */
     bool is_clean;               /* Opening ends the earlier session. */
     bool drops_will;             /* The client has closed in order. */
+    bool is_taken_over;          /* Another connection has closed it, and is about to open the session. */
     struct bytes will;           /* A record, or empty. */
     struct bytes state;          /* The front end's own. If it is empty, the stored one stays. */
 };

@@ -7,12 +7,15 @@
 
 #include "core/message/record.h"
 
-enum { IS_CLEAN = 1, DROPS_WILL = 2 };
+enum { IS_CLEAN = 1, DROPS_WILL = 2, IS_TAKEN_OVER = 4 };
+/* Seconds for which a will waits to see whether the connection that takes over goes on with the session. */
+enum { TAKEOVER_TIME = 5 };
 
 void session_command_encode(const struct session_command *command, struct buffer *out)
 {
     buffer_add_u8(out, (uint8_t)command->action);
-    buffer_add_u8(out, (uint8_t)((command->is_clean ? IS_CLEAN : 0) | (command->drops_will ? DROPS_WILL : 0)));
+    buffer_add_u8(out, (uint8_t)((command->is_clean ? IS_CLEAN : 0) | (command->drops_will ? DROPS_WILL : 0) |
+                                 (command->is_taken_over ? IS_TAKEN_OVER : 0)));
     buffer_add_short(out, command->client_id);
     buffer_add_u64(out, command->owner.node);
     buffer_add_u64(out, command->owner.boot);
@@ -29,6 +32,7 @@ bool session_command_decode(struct session_command *command, struct scanner *in)
     uint8_t flags = scan_u8(in);
     command->is_clean = flags & IS_CLEAN;
     command->drops_will = flags & DROPS_WILL;
+    command->is_taken_over = flags & IS_TAKEN_OVER;
     command->client_id = scan_short(in);
     command->owner.node = scan_u64(in);
     command->owner.boot = scan_u64(in);
@@ -105,8 +109,8 @@ uint64_t stored_session_deadline(const struct stored_session *session)
 {
     if (!session->closed_at)
         return UINT64_MAX;
-    return MIN(expiry_time(session),
-               session->will ? session->closed_at + session->will_delay * UINT64_C(1000) : UINT64_MAX);
+    uint64_t will_delay = MAX(session->will_delay, session->is_taken_over ? TAKEOVER_TIME : 0);
+    return MIN(expiry_time(session), session->will ? session->closed_at + will_delay * 1000 : UINT64_MAX);
 }
 
 /* Returns NULL if the session has expired. */
@@ -130,6 +134,7 @@ static void take_over(struct stored_session *session, const struct session_comma
     session->closed_at = 0;
     session->expiry = command->expiry;
     session->will_delay = command->will_delay;
+    session->is_taken_over = command->is_taken_over;
     set_will(session, record_scan_message(&will));
 }
 
@@ -139,9 +144,10 @@ static struct stored_session *apply_open(struct session_table *table, struct sto
     /* A query is asked again after a failover. */
     if (session_is_owned_by(session, command->owner))
         return session;
-    if (session && (command->is_clean || session->will_delay == 0 || session->expiry == 0))
-        release_will(session, time);
     bool begins = !session || command->is_clean || session->expiry == 0;
+    /* A client that comes back within its will's delay, or goes on with its session, has not been lost. */
+    if (session && begins && (!session->closed_at || session->is_taken_over))
+        release_will(session, time);
     if (!session)
         session = create(table, command->client_id);
     if (begins)
@@ -176,6 +182,7 @@ void session_table_apply(struct session_table *table, const struct session_comma
             set_will(session, NULL);
         session->closed_at = MAX(time, 1);
         session->expiry = command->expiry;
+        session->is_taken_over = command->is_taken_over;
         session = check_clocks(session, time);
     }
     if (session)
@@ -220,6 +227,7 @@ void session_table_save(const struct session_table *table, struct buffer *out)
         buffer_add_u64(out, session->closed_at);
         session_command_encode(&(struct session_command){SESSION_OPEN, session->by_id.key, session->owner,
                                                          session->expiry, session->will_delay,
+                                                         .is_taken_over = session->is_taken_over,
                                                          .will = buffer_bytes(&will), .state = session->state},
                                out);
     }

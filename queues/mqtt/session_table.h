@@ -11,6 +11,7 @@ struct stored_session {
     uint64_t incarnation;
     uint64_t closed_at; /* Milliseconds since 1970. Zero while its owner is connected. */
     uint32_t expiry, will_delay;
+    bool is_taken_over;
     struct message *will; /* May be NULL. */
     struct bytes state;
     struct timer timer; /* Set only on the leader. */
