@@ -122,7 +122,8 @@ static enum mesh_result receive(struct mesh_service *service, struct peer *sende
         peer->received = scan_varint(in);
         pass_barrier(peer);
     } else if (kind == ANNOUNCE_PASSED) {
-        peer->passed = MAX(peer->passed, scan_varint(in));
+        uint64_t passed = scan_varint(in);
+        peer->passed = MAX(peer->passed, passed);
         complete_passed(announcements);
     } else if (kind == ANNOUNCE_REPEAT) {
         volatile_announce_all(broker, peer->node);

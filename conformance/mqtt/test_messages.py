@@ -7,7 +7,7 @@ from mqtt import PUBACK, PUBLISH, Packets, sized
 
 
 @pytest.mark.parametrize("qos", [0, 1])
-@pytest.mark.parametrize("ending, wanted", [("/a/b", "2"), ("/+", "1"), ("/+/b", "2 3"), ("/a/#", "1 2 4"),
+@pytest.mark.parametrize("ending, wanted", [("/a/b", "2"), ("/+", "1"), ("/+/b", "2 3 5"), ("/a/#", "1 2 4"),
                                             ("/#", "0 1 2 3 4 5"), ("/+/+/", "4"), ("//b", "5")])
 def test_wildcards(connect, publisher, topic, qos, ending, wanted):
     device = connect()
@@ -16,7 +16,7 @@ def test_wildcards(connect, publisher, topic, qos, ending, wanted):
     for number, rest in enumerate(["", "/a", "/a/b", "/c/b", "/a/b/", "//b"]):
         publisher.publish(topic + rest, str(number))
     publisher.publish(f"end{topic}", "end")
-    device.expect(wanted + (" 5" if ending == "/+/b" else "") + " end")
+    device.expect(wanted + " end")
 
 
 @pytest.mark.parametrize("published", [0, 1])

@@ -175,30 +175,37 @@ class Packets:
 
     def __init__(self, node, client_id=None, version=V5, lasts=False, preamble=b"", keep_alive=0, connects=True):
         self.socket, self.version = dial(node.mqtt_port), version
-        self.input = self.socket.makefile("rb")
         self.no_properties = b"\0" if version == V5 else b""
         self.socket.sendall(preamble)
         if connects:
             expiry = b"\5\x11" + struct.pack(">I", 3600) if lasts and version == V5 else self.no_properties
             self.send(CONNECT, sized("MQTT") + struct.pack(">BBH", version, 0 if lasts else 2, keep_alive) + expiry
                       + sized(client_id or f"device{next(numbers)}"))
-            self.is_resumed, code = self.expect(CONNACK)[:2]
-            if code:
-                raise Ended(code)
+            answer = self.receive()
+            if answer.kind != CONNACK or answer.body[1]:
+                raise Ended(answer.body[1] if answer.body else None)
+            self.is_resumed = bool(answer.body[0])
 
     def send(self, kind, body=b"", flags=None):
         self.socket.sendall(packet(kind, body, flags))
 
+    def read(self, size):
+        """It reads no further, so that `select` tells whether more has come."""
+        data = b""
+        while len(data) < size:
+            if not (part := self.socket.recv(size - len(data))):
+                raise ConnectionResetError
+            data += part
+        return data
+
     def receive(self):
         try:
-            if not (first := self.input.read(1)):
-                return Packet(HANGUP, 0, b"")
-            length = 0
+            first, length = self.read(1)[0], 0
             for shift in itertools.count(0, 7):
-                byte, = self.input.read(1)
+                byte, = self.read(1)
                 length |= (byte & 127) << shift
                 if byte < 128:
-                    return Packet(first[0] >> 4, first[0] & 15, self.input.read(length))
+                    return Packet(first >> 4, first & 15, self.read(length))
         except ConnectionResetError:
             return Packet(HANGUP, 0, b"")
 
@@ -241,5 +248,4 @@ class Packets:
         self.expect(PINGRESP)
 
     def close(self):
-        self.input.close()
         self.socket.close()
