@@ -10,7 +10,7 @@ struct websocket {
     struct link *inner;
     struct link_user inner_user;
     wslay_frame_context_ptr frames;
-    bool sends_text;
+    bool takes_text, sends_text;
 
     struct bytes unread;   /* What the inner link is offering now. */
     struct buffer pending; /* Payload that the user has not consumed. */
@@ -18,7 +18,7 @@ struct websocket {
     uint64_t frame_position;
     bool is_in_message;
     bool is_reading, has_ended, is_closed;
-    const char *end_reason; /* Set once nothing more will arrive. */
+    const char *end_reason; /* Set by a frame after which nothing more is taken. */
     uint16_t close_code;
 
     struct ring boundaries; /* Of size_t: where messages end in the output. */
@@ -104,16 +104,22 @@ static void end_message(struct link *link)
 
 /* ---- Input ---- */
 
+static void tell_ended(struct websocket *socket, const char *reason)
+{
+    if (socket->is_closed || socket->has_ended)
+        return;
+    socket->has_ended = true;
+    socket->link.user->ended(socket->link.user, reason);
+}
+
 static void offer(struct task *task)
 {
     struct websocket *socket = CONTAINER_OF(task, struct websocket, offer);
-    if (socket->is_reading && socket->pending.size && !socket->is_closed)
+    if (socket->is_reading && socket->pending.size && !socket->is_closed && !socket->has_ended)
         buffer_consume(&socket->pending, socket->link.user->receive(socket->link.user, buffer_bytes(&socket->pending)));
     trim(&socket->pending);
-    if (socket->end_reason && socket->is_reading && !socket->is_closed && !socket->has_ended && !task_waiting(task)) {
-        socket->has_ended = true;
-        socket->link.user->ended(socket->link.user, *socket->end_reason ? socket->end_reason : NULL);
-    }
+    if (socket->end_reason && socket->is_reading && !task_waiting(task))
+        tell_ended(socket, socket->end_reason);
 }
 
 static ssize_t take_unread(uint8_t *space, size_t size, int flags, void *context)
@@ -159,13 +165,17 @@ static size_t on_inner_receive(struct link_user *user, struct bytes input)
     while (!socket->end_reason && !socket->is_closed) {
         struct wslay_frame_iocb frame;
         ssize_t result = wslay_frame_recv(socket->frames, &frame);
-        if (result == WSLAY_ERR_WANT_READ && socket->unread.size == 0)
-            break;
-        if (result >= 0 && is_allowed(socket, &frame)) {
-            take_part(socket, &frame);
-        } else if (result != WSLAY_ERR_WANT_READ) {
+        /* wslay documents two results for a callback that has no more to give, so only a violation is told apart. */
+        if (result == WSLAY_ERR_PROTO || (result >= 0 && !is_allowed(socket, &frame))) {
             socket->end_reason = "it has sent a WebSocket frame that breaks the protocol";
             socket->close_code = WSLAY_CODE_PROTOCOL_ERROR;
+        } else if (result >= 0 && frame.opcode == WSLAY_TEXT_FRAME && !socket->takes_text) {
+            socket->end_reason = "it has sent a WebSocket message as text, and this protocol takes only binary ones";
+            socket->close_code = WSLAY_CODE_UNSUPPORTED_DATA;
+        } else if (result >= 0) {
+            take_part(socket, &frame);
+        } else if (socket->unread.size == 0) {
+            break;
         }
     }
     task_cancel(&socket->offer);
@@ -173,12 +183,10 @@ static size_t on_inner_receive(struct link_user *user, struct bytes input)
     return input.size;
 }
 
+/* A user that is not reading hears this too, since it may be waiting for output to drain that never will. */
 static void on_inner_ended(struct link_user *user, const char *reason)
 {
-    struct websocket *socket = CONTAINER_OF(user, struct websocket, inner_user);
-    if (!socket->end_reason)
-        socket->end_reason = reason ? "the client's connection has ended" : "";
-    loop_defer(socket->loop, &socket->offer);
+    tell_ended(CONTAINER_OF(user, struct websocket, inner_user), reason);
 }
 
 static void set_reading(struct link *link, bool reading)
@@ -218,7 +226,7 @@ static void close_link(struct link *link)
     loop_defer(socket->loop, &socket->destroy);
 }
 
-struct link *websocket_open(struct loop *loop, struct link *inner, bool sends_text)
+struct link *websocket_open(struct loop *loop, struct link *inner, const struct websocket_options *options)
 {
     static const struct link_ops ops = {schedule_flush, set_reading, close_link, .end_message = end_message};
     static const struct wslay_frame_callbacks callbacks = {add_to_inner, take_unread, NULL};
@@ -236,7 +244,8 @@ struct link *websocket_open(struct loop *loop, struct link *inner, bool sends_te
         .loop = loop,
         .inner = inner,
         .inner_user = {.receive = on_inner_receive, .drained = on_inner_drained, .ended = on_inner_ended},
-        .sends_text = sends_text,
+        .takes_text = options->takes_text,
+        .sends_text = options->sends_text,
         .is_reading = true,
         .close_code = WSLAY_CODE_NORMAL_CLOSURE,
         .boundaries = RING_OF(size_t),

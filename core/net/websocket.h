@@ -14,6 +14,7 @@ struct websocket_options {
     const char *path;
     const char *subprotocols; /* Separated by spaces. */
     bool requires_subprotocol;
+    bool takes_text;
     bool sends_text;            /* A message that is not UTF-8 is still sent as binary. */
     const struct ring *origins; /* Of struct named_value. If there are any, a page from elsewhere is refused. */
     uint64_t timeout;           /* Milliseconds, for the HTTP request. */
@@ -35,4 +36,4 @@ void websocket_server_close(struct websocket_server *server);
 void websocket_server_accept(struct websocket_server *server, struct link *link);
 
 /* For websocket_handshake.c. Takes over `inner`. */
-struct link *websocket_open(struct loop *loop, struct link *inner, bool sends_text);
+struct link *websocket_open(struct loop *loop, struct link *inner, const struct websocket_options *options);

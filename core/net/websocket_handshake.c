@@ -1,4 +1,5 @@
 /* The HTTP request that opens a WebSocket. evhttp cannot parse it, because that server keeps its sockets to itself. */
+#include <arpa/inet.h>
 #include <openssl/evp.h>
 #include <openssl/sha.h>
 #include <strings.h>
@@ -89,8 +90,11 @@ static struct bytes host_of(struct bytes text)
 
 static bool is_this_machine(struct bytes host)
 {
-    return bytes_equal_any_case(host, "localhost") || bytes_equal(host, BYTES("127.0.0.1")) ||
-           bytes_equal(host, BYTES("[::1"));
+    struct address address = {.v4.sin_family = AF_INET};
+    struct address_text copy = {0};
+    put_bytes((uint8_t *)copy.text, (struct bytes){host.data, MIN(host.size, sizeof copy.text - 1)});
+    return bytes_equal_any_case(host, "localhost") || bytes_equal(host, BYTES("[::1")) ||
+           (inet_pton(AF_INET, copy.text, &address.v4.sin_addr) == 1 && address_is_loopback(&address));
 }
 
 static bool is_listed(const struct websocket_options *options, struct bytes origin)
@@ -157,7 +161,7 @@ static void upgrade(struct websocket_handshake *handshake, const struct upgrade_
     if (request->subprotocol.size)
         buffer_format(out, "Sec-WebSocket-Protocol: %.*s\r\n", BYTES_ARGS(request->subprotocol));
     buffer_add(out, BYTES("\r\n"));
-    struct link *link = websocket_open(server->loop, handshake->link, server->options.sends_text);
+    struct link *link = websocket_open(server->loop, handshake->link, &server->options);
     judge_origin(link, &server->options, request);
     if (request->authorization.size)
         link->authorization = bytes_copy(request->authorization);

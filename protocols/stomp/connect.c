@@ -94,14 +94,17 @@ static void log_in(struct stomp_connection *connection, const struct stomp_frame
         .name = stomp_header(frame, "login"), .password = stomp_header(frame, "passcode"), .vhost = vhost};
     struct buffer space = {0};
     enum mechanism mechanism = MECHANISM_PLAIN;
-    if (!read_http_login(connection, &space, &credentials) && !credentials.name.data) {
-        credentials.is_proven = options->logs_in_by_certificate && connection->base.link->certificate;
-        mechanism = credentials.is_proven ? MECHANISM_EXTERNAL : MECHANISM_ANONYMOUS;
-    }
-    if (mechanism == MECHANISM_ANONYMOUS && options->login.anonymous_user) {
-        credentials.name = bytes_of(options->login.anonymous_user);
-        credentials.password =
-            credentials.password.data ? credentials.password : bytes_of(options->login.anonymous_password);
+    const char *default_user = options->login.anonymous_user;
+    bool is_named = read_http_login(connection, &space, &credentials) || credentials.name.data;
+    if (!is_named && options->logs_in_by_certificate && connection->base.link->certificate) {
+        credentials.is_proven = true;
+        mechanism = MECHANISM_EXTERNAL;
+    } else if (default_user && (!is_named || bytes_equal(credentials.name, bytes_of(default_user)))) {
+        credentials.name = bytes_of(default_user);
+        if (!credentials.password.data) {
+            credentials.password = bytes_of(options->login.anonymous_password);
+            mechanism = MECHANISM_ANONYMOUS;
+        }
     }
     if (credentials.is_proven || credentials.password.data)
         login_start_with(&connection->base, mechanism, credentials, on_login);
@@ -117,8 +120,8 @@ static bool choose_version(struct stomp_connection *connection, const struct sto
     struct bytes offered = stomp_header(frame, "accept-version");
     int version = offered.data ? -1 : STOMP_1_0;
     while (offered.size) {
-        struct bytes name = bytes_take_word(&offered, ',');
-        version = MAX(version, bytes_find_word(version_names, bytes_skip(name, bytes_start_with(name, BYTES(" ")))));
+        int found = bytes_find_word(version_names, stomp_trim(bytes_take_word(&offered, ',')));
+        version = MAX(version, found);
     }
     connection->version = (enum stomp_version)MAX(version, 0);
     return version >= 0 || refuse(connection, "Version mismatch", "Supported versions are 1.0,1.1,1.2\n");
@@ -144,7 +147,7 @@ static bool set_heartbeats(struct stomp_connection *connection, const struct sto
 
 bool stomp_receive_connect(struct stomp_connection *connection, const struct stomp_frame *frame)
 {
-    bool is_explicit = bytes_equal(frame->command, BYTES("CONNECT")) || bytes_equal(frame->command, BYTES("STOMP"));
+    bool is_explicit = stomp_is_connect(frame);
     if (!is_explicit && !connection->server->options.connects_implicitly)
         return stomp_refuse(connection, frame, "Illegal command", "You must log in using CONNECT first");
     static const struct stomp_frame no_headers;

@@ -4,6 +4,10 @@
 
 #include "core/base/logger.h"
 
+/* Milliseconds. stomp.py cannot connect again if the receipt for its DISCONNECT comes before it has begun to wait for
+ * that. RabbitMQ is slow enough, because it first closes a connection of its own. */
+enum { DISCONNECT_DELAY = 20 };
+
 /* ---- Answers ---- */
 
 struct buffer *stomp_begin_frame(struct stomp_connection *connection, const char *command)
@@ -20,12 +24,16 @@ void stomp_end_frame(struct stomp_connection *connection, struct bytes body)
     link_end_message(connection->base.link);
 }
 
-void stomp_send_receipt(struct stomp_connection *connection, struct bytes id)
+static void add_receipt(struct stomp_connection *connection, struct bytes id)
 {
-    if (!id.data || connection->is_ending)
-        return;
     stomp_add_header(stomp_begin_frame(connection, "RECEIPT"), BYTES("receipt-id"), id);
     stomp_end_frame(connection, BYTES(""));
+}
+
+void stomp_send_receipt(struct stomp_connection *connection, struct bytes id)
+{
+    if (id.data && !connection->is_ending)
+        add_receipt(connection, id);
 }
 
 void stomp_send_error(struct stomp_connection *connection, const char *message, struct table_entry header,
@@ -73,10 +81,10 @@ static void begin_ending(struct stomp_connection *connection)
     connection->is_ending = true;
     connection_pause(&connection->base, PAUSE_FOR_END);
     receiver_set_blocked(&connection->receiver, true);
-    loop_defer(connection->base.loop, &connection->end);
 }
 
-void stomp_fail(struct stomp_connection *connection, const char *message, const struct error *err)
+void stomp_fail_frame(struct stomp_connection *connection, const struct stomp_frame *frame, const char *message,
+                      const struct error *err)
 {
     static const char *const names[ERROR_CODE_COUNT] = {
         [ERROR_INVALID] = "precondition_failed", [ERROR_EXISTS] = "precondition_failed",
@@ -86,12 +94,17 @@ void stomp_fail(struct stomp_connection *connection, const char *message, const 
         [ERROR_SYNTAX] = "Invalid header",       [ERROR_FORCED_CLOSE] = "connection_forced",
         [ERROR_BAD_FRAME] = "Invalid frame",
     };
-    struct procedure *procedure = connection->base.procedure;
     message = message ? message : names[err->code];
-    stomp_send_error(connection, message ? message : "internal_error",
-                     procedure ? receipt_of(&stomp_procedure_of(procedure)->frame) : (struct table_entry){0},
-                     bytes_of(err->text));
+    stomp_send_error(connection, message ? message : "internal_error", receipt_of(frame), bytes_of(err->text));
     begin_ending(connection);
+    loop_defer(connection->base.loop, &connection->end);
+}
+
+void stomp_fail(struct stomp_connection *connection, const char *message, const struct error *err)
+{
+    static const struct stomp_frame none;
+    struct procedure *procedure = connection->base.procedure;
+    stomp_fail_frame(connection, procedure ? &stomp_procedure_of(procedure)->frame : &none, message, err);
 }
 
 static void end(struct task *task)
@@ -107,6 +120,10 @@ static void release(struct connection *base)
     stomp_publisher_close(connection);
     stomp_consumer_close(connection);
     task_cancel(&connection->end);
+    timer_cancel(base->loop, &connection->disconnect);
+    if (connection->last_receipt.data)
+        add_receipt(connection, connection->last_receipt);
+    bytes_free(connection->last_receipt);
     bytes_free(connection->session_id);
 }
 
@@ -121,6 +138,11 @@ static void recheck_permissions(struct client *client)
     receiver_recheck_permissions(&stomp_connection_of(connection_of(client))->receiver);
 }
 
+static void end_after_delay(struct timer *timer)
+{
+    connection_drop(&CONTAINER_OF(timer, struct stomp_connection, disconnect)->base, NULL);
+}
+
 /* Its receipt follows those of the SENDs, whose last one lets the frame be offered again. */
 static bool receive_disconnect(struct stomp_connection *connection, const struct stomp_frame *frame)
 {
@@ -129,8 +151,13 @@ static bool receive_disconnect(struct stomp_connection *connection, const struct
         return false;
     }
     logger_info("closing STOMP connection %s, as the client asked", connection_name(&connection->base).text);
-    stomp_accept(connection, frame);
     begin_ending(connection);
+    if (stomp_header(frame, "receipt").data) {
+        connection->last_receipt = bytes_copy(stomp_header(frame, "receipt"));
+        timer_set(connection->base.loop, &connection->disconnect, DISCONNECT_DELAY);
+    } else {
+        loop_defer(connection->base.loop, &connection->end);
+    }
     return true;
 }
 
@@ -186,13 +213,19 @@ static bool dispatch(struct stomp_connection *connection, const struct stomp_fra
                     {"COMMIT", stomp_receive_commit},
                     {"ABORT", stomp_receive_abort},
                     {"DISCONNECT", receive_disconnect}};
-    if (connection->base.phase == PHASE_OPENING)
-        return stomp_receive_connect(connection, frame);
+    bool is_opening = connection->base.phase == PHASE_OPENING;
     for (size_t i = 0; i < LENGTH(commands); i++)
         if (bytes_equal(frame->command, bytes_of(commands[i].command)))
-            return commands[i].handle(connection, frame);
-    return stomp_refuse(connection, frame, "Bad command", "Could not interpret command \"%.*s\"\n",
-                        BYTES_ARGS(frame->command));
+            return is_opening ? stomp_receive_connect(connection, frame) : commands[i].handle(connection, frame);
+    if (!is_opening)
+        return stomp_refuse(connection, frame, "Bad command", "Could not interpret command \"%.*s\"\n",
+                            BYTES_ARGS(frame->command));
+    if (stomp_is_connect(frame))
+        return stomp_receive_connect(connection, frame);
+    /* Any web page can have a browser on this machine post to this port. The request reads as a frame, and the frames
+     * in its body must not follow. */
+    stomp_fail(connection, "Illegal command", &(struct error){ERROR_BAD_FRAME, "You must log in using CONNECT first"});
+    return true;
 }
 
 static size_t receive(struct connection *base, struct bytes input)
@@ -204,10 +237,17 @@ static size_t receive(struct connection *base, struct bytes input)
                                   is_running && connection->version == STOMP_1_0};
     struct stomp_frame frame;
     struct error err;
+    /* A body that comes in many pieces is searched for its end only once. */
+    struct bytes news = bytes_skip(input, connection->searched_size);
+    if (connection->searched_size && input.size < syntax.size_max && !memchr(news.data, '\0', news.size)) {
+        connection->searched_size = input.size;
+        return 0;
+    }
     if (!stomp_parse(&frame, input, syntax, &connection->server->headers, &err)) {
         stomp_fail(connection, NULL, &err);
         return 0;
     }
+    connection->searched_size = frame.command.size && !frame.size ? input.size : 0;
     return frame.size && (frame.command.size == 0 || dispatch(connection, &frame)) ? frame.size : 0;
 }
 
@@ -271,8 +311,10 @@ void stomp_server_accept(struct stomp_server *server, struct link *link)
         .recheck_permissions = recheck_permissions,
     };
     struct stomp_connection *connection = xmalloc(sizeof *connection);
-    *connection = (struct stomp_connection){
-        .server = server, .session = {&connection->base.client, &connection->base, .number = 1}, .end.run = end};
+    *connection = (struct stomp_connection){.server = server,
+                                            .session = {&connection->base.client, &connection->base, .number = 1},
+                                            .end.run = end,
+                                            .disconnect.fire = end_after_delay};
     connection_open(&connection->base, &ops, &server->set, link);
     connection->base.frame_max = server->options.frame_size_max;
     stomp_publisher_init(connection);

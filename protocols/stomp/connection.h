@@ -14,17 +14,22 @@ struct stomp_connection {
     struct session session;
     enum stomp_version version;
     struct bytes session_id;
-    bool is_ending; /* Nothing more is read or sent. */
+    size_t searched_size; /* How much of an unfinished frame is known to lack its end. */
+    bool is_ending;       /* Nothing more is read or sent, except for `last_receipt`. */
     struct task end;
+    struct bytes last_receipt; /* That of the DISCONNECT, which waits for `disconnect`. */
+    struct timer disconnect;
 
     struct sender sender;
     struct ring receipts;       /* Of the SENDs that await their confirms. */
+    size_t receipts_size;       /* The memory that those take. */
     uint64_t sent_count;        /* Since the sender began to confirm. */
-    struct hash_table declared; /* The queues that its SENDs have declared. */
+    struct hash_table declared; /* The queues that it has declared for /queue/. */
     struct hash_table transactions;
 
     struct receiver receiver;
     struct hash_table subscriptions;
+    uint16_t prefetch; /* As in RabbitMQ, a prefetch-count also holds for later subscriptions. */
 };
 
 /* The procedure for one frame. */
@@ -66,6 +71,9 @@ bool stomp_refuse(struct stomp_connection *connection, const struct stomp_frame 
 bool stomp_accept(struct stomp_connection *connection, const struct stomp_frame *frame);
 /* Sends an ERROR, and ends the connection later in this turn. A NULL message is the name of the error's code. */
 void stomp_fail(struct stomp_connection *connection, const char *message, const struct error *err);
+/* The same, for an error that this frame has caused. */
+void stomp_fail_frame(struct stomp_connection *connection, const struct stomp_frame *frame, const char *message,
+                      const struct error *err);
 /* Answers the frame if its destination is missing or invalid. */
 bool stomp_read_destination(struct stomp_connection *connection, const struct stomp_frame *frame,
                             struct stomp_destination *destination);
@@ -87,6 +95,8 @@ stomp_handler stomp_receive_send, stomp_receive_begin, stomp_receive_commit, sto
 /* Answers the frame if it names a transaction that is not open. `*transaction` is NULL if it names none. */
 bool stomp_read_transaction(struct stomp_connection *connection, const struct stomp_frame *frame,
                             struct transaction **transaction);
+/* Two steps for the procedure's queue behind /queue/. As in RabbitMQ, a connection declares each only once. */
+procedure_step stomp_declare_once, stomp_remember_declared;
 void stomp_publisher_init(struct stomp_connection *connection);
 void stomp_publisher_close(struct stomp_connection *connection);
 

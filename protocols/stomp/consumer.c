@@ -141,7 +141,7 @@ static bool is_bound(const struct stomp_procedure *own)
     return own->destination.kind == STOMP_TOPIC || own->destination.kind == STOMP_EXCHANGE;
 }
 
-/* A refused binding would leave its queue behind. */
+/* Like check_headers(), this comes before the declaration, because a later refusal would leave the queue behind. */
 static bool check_source(struct procedure *procedure)
 {
     const struct stomp_procedure *own = stomp_procedure_of(procedure);
@@ -151,7 +151,9 @@ static bool check_source(struct procedure *procedure)
     if (!is_bound(own))
         return true;
     const struct exchange *exchange = vhost_find_exchange(client->vhost, name);
-    return client_check_access(client, ACCESS_READ, DESTINATION_EXCHANGE, name, err) &&
+    return client_check_access(client, ACCESS_READ, DESTINATION_QUEUE, name_bytes(&own->queue), err) &&
+           client_check_access(client, ACCESS_WRITE, DESTINATION_QUEUE, name_bytes(&own->queue), err) &&
+           client_check_access(client, ACCESS_READ, DESTINATION_EXCHANGE, name, err) &&
            (exchange ? client_check_topic(client, ACCESS_READ, exchange, name_bytes(&own->destination.key), err)
                      : vhost_lacks(client->vhost, DESTINATION_EXCHANGE, name, err));
 }
@@ -159,9 +161,16 @@ static bool check_source(struct procedure *procedure)
 static bool declare(struct procedure *procedure)
 {
     const struct stomp_procedure *own = stomp_procedure_of(procedure);
+    if (own->destination.kind == STOMP_QUEUE)
+        return stomp_declare_once(procedure);
     return own->destination.kind == STOMP_EXISTING ||
            stomp_declare(procedure_client(procedure), name_bytes(&own->queue), own->destination.kind, &own->frame,
                          procedure_request(procedure));
+}
+
+static bool remember_declared(struct procedure *procedure)
+{
+    return stomp_procedure_of(procedure)->destination.kind != STOMP_QUEUE || stomp_remember_declared(procedure);
 }
 
 static bool add_offset(struct buffer *arguments, struct bytes text, struct error *err)
@@ -214,6 +223,19 @@ static bool check_selector(struct procedure *procedure)
            error_set(procedure_error(procedure), ERROR_UNSUPPORTED, "only a stream takes a selector");
 }
 
+static bool check_headers(struct procedure *procedure)
+{
+    struct stomp_connection *connection = stomp_connection_of(procedure->connection);
+    struct stomp_procedure *own = stomp_procedure_of(procedure);
+    struct buffer arguments = {0};
+    int64_t prefetch = connection->prefetch;
+    bool ok = stomp_integer(&own->frame, "prefetch-count", 0, UINT16_MAX, &prefetch, procedure_error(procedure)) &&
+              add_consumer_arguments(&arguments, &own->frame, procedure_error(procedure));
+    connection->prefetch = (uint16_t)prefetch;
+    buffer_free(&arguments);
+    return ok;
+}
+
 static bool attach(struct procedure *procedure, struct consume_request *wanted)
 {
     struct stomp_procedure *own = stomp_procedure_of(procedure);
@@ -237,11 +259,10 @@ static bool consume(struct procedure *procedure)
 {
     const struct stomp_frame *frame = &stomp_procedure_of(procedure)->frame;
     struct buffer arguments = {0};
-    int64_t prefetch = 0;
-    bool ok = stomp_integer(frame, "prefetch-count", 0, UINT16_MAX, &prefetch, procedure_error(procedure)) &&
-              add_consumer_arguments(&arguments, frame, procedure_error(procedure)) &&
-              attach(procedure, &(struct consume_request){.arguments = buffer_bytes(&arguments),
-                                                          .options.prefetch = (uint16_t)prefetch});
+    uint16_t prefetch = stomp_connection_of(procedure->connection)->prefetch;
+    bool ok = add_consumer_arguments(&arguments, frame, procedure_error(procedure)) &&
+              attach(procedure,
+                     &(struct consume_request){.arguments = buffer_bytes(&arguments), .options.prefetch = prefetch});
     buffer_free(&arguments);
     return ok;
 }
@@ -265,7 +286,8 @@ static void finish_subscribe(struct procedure *procedure, const struct error *er
 
 bool stomp_receive_subscribe(struct stomp_connection *connection, const struct stomp_frame *frame)
 {
-    static procedure_step *const steps[] = {check_source, check_selector, declare, consume, bind_queue, NULL};
+    static procedure_step *const steps[] = {check_headers,     check_source, check_selector, declare,
+                                            remember_declared, consume,      bind_queue,     NULL};
     struct stomp_destination destination;
     struct name tag, queue;
     struct error err;
@@ -280,7 +302,7 @@ bool stomp_receive_subscribe(struct stomp_connection *connection, const struct s
     if (find(connection, name_bytes(&tag))) {
         error_format(&err, ERROR_INVALID, "A subscription identified by '%.*s' already exists.",
                      BYTES_ARGS(name_bytes(&tag)));
-        stomp_fail(connection, "Duplicated subscription identifier", &err);
+        stomp_fail_frame(connection, frame, "Duplicated subscription identifier", &err);
         return true;
     }
     struct stomp_procedure *own = stomp_begin_procedure(connection, frame, finish_subscribe);
@@ -317,8 +339,8 @@ bool stomp_find_reply_queue(struct stomp_connection *connection, const struct st
     struct bytes destination = stomp_header(frame, "reply-to");
     struct name tag;
     if (!make_tag(&tag, "T_", destination)) {
-        stomp_fail(connection, NULL,
-                   &(struct error){ERROR_SYNTAX, "a temporary destination may have at most 253 bytes"});
+        stomp_fail_frame(connection, frame, NULL,
+                         &(struct error){ERROR_SYNTAX, "a temporary destination may have at most 253 bytes"});
         return false;
     }
     const struct stomp_subscription *subscription = find(connection, name_bytes(&tag));
@@ -397,7 +419,8 @@ bool stomp_receive_ack(struct stomp_connection *connection, const struct stomp_f
     if (!stomp_read_transaction(connection, frame, &settlement.transaction))
         return true;
     if (settlement.last_tag > connection->receiver.last_tag) {
-        stomp_fail(connection, NULL, &(struct error){ERROR_INVALID, "no message with that id has been delivered"});
+        stomp_fail_frame(connection, frame, NULL,
+                         &(struct error){ERROR_INVALID, "no message with that id has been delivered"});
         return true;
     }
     if (bytes_equal(frame->command, BYTES("NACK")))

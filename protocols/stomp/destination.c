@@ -152,7 +152,7 @@ static bool add_arguments(struct buffer *out, const struct stomp_frame *frame, s
                                           "x-stream-max-segment-size-bytes"};
     for (size_t i = 0; i < LENGTH(texts); i++)
         if (stomp_header(frame, texts[i]).data)
-            table_add_string(out, bytes_of(texts[i]), stomp_header(frame, texts[i]));
+            table_add_string(out, bytes_of(texts[i]), stomp_trim(stomp_header(frame, texts[i])));
     for (size_t i = 0; i < LENGTH(numbers); i++) {
         int64_t number = -1;
         if (!stomp_integer(frame, numbers[i], 0, INT64_MAX, &number, err))

@@ -107,7 +107,7 @@ bool stomp_parse(struct stomp_frame *frame, struct bytes input, struct stomp_syn
     struct bytes rest = input, line;
     take_line(&rest, &frame->command);
     /* The specification exempts this frame from escaping, and RabbitMQ does not. Passwords come in both forms. */
-    bool is_connect = bytes_equal(frame->command, BYTES("CONNECT")) || bytes_equal(frame->command, BYTES("STOMP"));
+    bool is_connect = stomp_is_connect(frame);
     space->size = 0;
     for (size_t count = 1; take_line(&rest, &line) && line.size; count++) {
         if (count > STOMP_HEADER_COUNT_MAX)
@@ -117,6 +117,11 @@ bool stomp_parse(struct stomp_frame *frame, struct bytes input, struct stomp_syn
     }
     frame->headers = buffer_bytes(space);
     return find_body(frame, head_size, rest, syntax.size_max, err);
+}
+
+bool stomp_is_connect(const struct stomp_frame *frame)
+{
+    return bytes_equal(frame->command, BYTES("CONNECT")) || bytes_equal(frame->command, BYTES("STOMP"));
 }
 
 struct bytes stomp_header(const struct stomp_frame *frame, const char *name)
@@ -131,12 +136,18 @@ bool stomp_flag(const struct stomp_frame *frame, const char *name, bool fallback
     return fallback ? !bytes_equal_any_case(value, "false") : bytes_equal_any_case(value, "true");
 }
 
-bool stomp_parse_integer(struct bytes text, int64_t *number)
+struct bytes stomp_trim(struct bytes text)
 {
     while (bytes_start_with(text, BYTES(" ")))
         text = bytes_skip(text, 1);
     while (text.size && text.data[text.size - 1] == ' ')
         text.size--;
+    return text;
+}
+
+bool stomp_parse_integer(struct bytes text, int64_t *number)
+{
+    text = stomp_trim(text);
     bool is_negative = bytes_start_with(text, BYTES("-"));
     uint64_t magnitude;
     if (!bytes_to_u64(bytes_skip(text, is_negative), &magnitude) || magnitude > INT64_MAX)

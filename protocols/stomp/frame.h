@@ -23,9 +23,11 @@ struct stomp_syntax {
 bool stomp_parse(struct stomp_frame *frame, struct bytes input, struct stomp_syntax syntax, struct buffer *space,
                  struct error *err);
 
+bool stomp_is_connect(const struct stomp_frame *frame);
 /* NULL data if the frame has no such header. */
 struct bytes stomp_header(const struct stomp_frame *frame, const char *name);
 bool stomp_flag(const struct stomp_frame *frame, const char *name, bool fallback);
+struct bytes stomp_trim(struct bytes text);
 /* Takes a decimal number, perhaps with a sign and with spaces around it. */
 bool stomp_parse_integer(struct bytes text, int64_t *number);
 /* Leaves `number` as it is if there is no such header. Fails if it is no number from `min` to `max`. */

@@ -3,6 +3,8 @@
 #include "protocols/stomp/conversion.h"
 
 enum { DECLARED_MAX = 1024, TRANSACTIONS_MAX = 1024 };
+/* One message that is not confirmed holds back the receipts of all later ones, even of those that went nowhere. */
+enum { RECEIPTS_SIZE_MAX = 4 * 1024 * 1024, RECEIPT_SIZE = 64 };
 
 struct awaited_receipt {
     uint64_t number;
@@ -36,10 +38,10 @@ static void send_receipts(struct sender *sender, uint64_t last, uint64_t count, 
                              (struct table_entry){BYTES("receipt-id"), {FIELD_STRING, first->id}},
                              BYTES("A queue has refused the message, or is out of reach.\n"));
         }
+        connection->receipts_size -= RECEIPT_SIZE + first->id.size;
         bytes_free(first->id);
     }
-    if (connection->receipts.count == 0)
-        connection_resume(&connection->base, PAUSE_FOR_BROKER);
+    connection_resume(&connection->base, PAUSE_FOR_BROKER);
 }
 
 static void on_resumed(struct sender *sender)
@@ -133,6 +135,12 @@ bool stomp_receive_abort(struct stomp_connection *connection, const struct stomp
     if (!check_named(connection, frame) || !stomp_read_transaction(connection, frame, &transaction))
         return true;
     transaction_roll_back(transaction);
+    /* The messages of a subscription that has ended meanwhile can no longer be acknowledged. */
+    struct receiver *receiver = &connection->receiver;
+    LIST_EACH (consumer, &receiver->consumers, struct session_consumer, in_receiver)
+        if (!consumer->owner)
+            receiver_settle_range(receiver, &(struct tag_settlement){0, receiver->last_tag, OUTCOME_REQUEUE,
+                                                                     .details.is_release = true, .consumer = consumer});
     end_transaction(connection, find_transaction(connection, frame));
     return stomp_accept(connection, frame);
 }
@@ -148,14 +156,21 @@ static void forget_declared(struct stomp_connection *connection)
     hash_free(&connection->declared);
 }
 
-static bool declare(struct procedure *procedure)
+static bool has_declared(const struct stomp_connection *connection, const struct name *queue)
+{
+    return hash_find(&connection->declared, name_bytes(queue)) &&
+           declared_queue_find(connection->base.client.vhost, name_bytes(queue));
+}
+
+bool stomp_declare_once(struct procedure *procedure)
 {
     const struct stomp_procedure *own = stomp_procedure_of(procedure);
-    return stomp_declare(procedure_client(procedure), name_bytes(&own->queue), STOMP_QUEUE, &own->frame,
+    return has_declared(stomp_connection_of(procedure->connection), &own->queue) ||
+           stomp_declare(procedure_client(procedure), name_bytes(&own->queue), STOMP_QUEUE, &own->frame,
                          procedure_request(procedure));
 }
 
-static bool remember_declared(struct procedure *procedure)
+bool stomp_remember_declared(struct procedure *procedure)
 {
     struct stomp_connection *connection = stomp_connection_of(procedure->connection);
     const struct client *client = procedure_client(procedure);
@@ -175,9 +190,8 @@ static bool remember_declared(struct procedure *procedure)
 /* Returns false if it is being declared. */
 static bool ensure_queue(struct stomp_connection *connection, const struct stomp_frame *frame, const struct name *queue)
 {
-    static procedure_step *const steps[] = {declare, remember_declared, NULL};
-    if (hash_find(&connection->declared, name_bytes(queue)) &&
-        declared_queue_find(connection->base.client.vhost, name_bytes(queue)))
+    static procedure_step *const steps[] = {stomp_declare_once, stomp_remember_declared, NULL};
+    if (has_declared(connection, queue))
         return true;
     struct stomp_procedure *own = stomp_begin_procedure(connection, frame, stomp_finish_preparation);
     own->queue = *queue;
@@ -198,11 +212,13 @@ static bool publish(struct stomp_connection *connection, const struct stomp_fram
     if (!sender_publish(transaction ? &transaction->sender : &connection->sender, message, false, err))
         return false;
     connection->sent_count += !transaction && connection->sender.tracker;
-    if (receipt.data && transaction)
+    if (receipt.data && transaction) {
         buffer_add_long(&transaction->receipts, receipt);
-    else if (receipt.data)
+    } else if (receipt.data) {
         RING_PUSH(&connection->receipts, struct awaited_receipt) =
             (struct awaited_receipt){connection->sent_count, bytes_copy(receipt)};
+        connection->receipts_size += RECEIPT_SIZE + receipt.size;
+    }
     return true;
 }
 
@@ -216,6 +232,10 @@ bool stomp_receive_send(struct stomp_connection *connection, const struct stomp_
         return false;
     if (sender_is_busy(&connection->sender)) {
         connection_pause(&connection->base, PAUSE_FOR_RETRY);
+        return false;
+    }
+    if (connection->receipts_size >= RECEIPTS_SIZE_MAX) {
+        connection_pause(&connection->base, PAUSE_FOR_BROKER);
         return false;
     }
     if (stomp_header(frame, "message-id").data)
@@ -233,7 +253,7 @@ bool stomp_receive_send(struct stomp_connection *connection, const struct stomp_
     else
         message = stomp_compose(frame, &destination, reply_queue, &connection->server->table, &err);
     if (!(message && publish(connection, frame, message, &err)) && !connection_awaits_access(&connection->base, &err))
-        stomp_fail(connection, NULL, &err);
+        stomp_fail_frame(connection, frame, NULL, &err);
     return true;
 }
 

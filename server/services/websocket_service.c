@@ -22,6 +22,7 @@ void websocket_service_open(struct server *server, enum web_protocol protocol, l
         .options = {.path = config->path,
                     .subprotocols = kinds[protocol].subprotocols,
                     .requires_subprotocol = protocol != WEB_STOMP,
+                    .takes_text = protocol == WEB_STOMP,
                     .sends_text = config->sends_text,
                     .origins = &config->origins,
                     .timeout = (uint64_t)server->config->handshake_timeout},
