@@ -69,6 +69,8 @@ static void check_output(struct bytes output, enum speaker speaker)
             check_amqp_frame(&in);
         else if (speaker == AMQP10_ONE)
             check_amqp10_frame(&in);
+        else if (speaker == STOMP_ONE)
+            stomp_check_frame(&in);
         else
             cr_assert(scan_long(&in).size >= 4, "the broker sent a broken frame");
     }
@@ -150,6 +152,8 @@ static void connect_talker(struct conversation *conversation, enum speaker speak
         amqp_server_accept(&conversation->amqp, &talker->link);
     else if (speaker == AMQP10_ONE)
         amqp10_accept(&conversation->amqp10, &talker->link);
+    else if (speaker == STOMP_ONE)
+        stomp_server_accept(&conversation->stomp, &talker->link);
     else
         stream_server_accept(&conversation->streams, &talker->link);
 }
@@ -161,6 +165,8 @@ static void log_in(struct conversation *conversation, enum speaker speaker)
     static struct buffer logins[SPEAKER_COUNT];
     if (logins[speaker].size == 0 && speaker == AMQP10_ONE)
         amqp10_add_login(&logins[speaker]);
+    else if (logins[speaker].size == 0 && speaker == STOMP_ONE)
+        stomp_add_login(&logins[speaker]);
     else if (logins[speaker].size == 0)
         (speaks_amqp(speaker) ? amqp_add_login : stream_add_login)(&logins[speaker], speaker);
     conversation->is_logging_in = true;
@@ -201,6 +207,8 @@ static void speak(struct conversation *conversation, enum speaker speaker, enum 
         buffer_add(&talker->input, payload);
     else if (speaker == AMQP10_ONE)
         add_amqp10_frame(&talker->input, payload);
+    else if (speaker == STOMP_ONE)
+        stomp_add_frame(&talker->input, payload);
     else
         add_frame(&talker->input, speaker, payload);
     talker->has_news = true;
@@ -290,6 +298,9 @@ void conversation_open(struct conversation *conversation, struct node *node)
     conversation->amqp10 = (struct amqp10_server){&conversation->amqp.set, "/", 131072, 60, 8, 16, true};
     stream_server_init(&conversation->streams, node->broker,
                        &(struct stream_server_options){login, MESSAGE_SIZE_MAX, 60, MESSAGE_SIZE_MAX});
+    stomp_server_init(&conversation->stomp, node->broker,
+                      &(struct stomp_options){login, "/", "amq.topic", .requeues_nacks = true,
+                                              .frame_size_max = MESSAGE_SIZE_MAX, MESSAGE_SIZE_MAX, 50000});
     mgmt_init(&conversation->mgmt, node->broker,
               &(struct mgmt_options){"1", "data", "", MESSAGE_SIZE_MAX, .endpoints = &endpoints, .reactor = &reactor,
                                      .bridges = &conversation->bridges, .syncs = &syncs,
@@ -300,6 +311,8 @@ void conversation_close(struct conversation *conversation)
 {
     connection_set_close(&conversation->amqp.set);
     connection_set_close(&conversation->streams.set);
+    connection_set_close(&conversation->stomp.set);
+    stomp_server_close(&conversation->stomp);
     mgmt_close(&conversation->mgmt);
     conversation->pass_time(conversation, 0);
     for (enum speaker speaker = 0; speaker < SPEAKER_COUNT; speaker++)
