@@ -1,0 +1,49 @@
+"""Every case runs on one node, and on three through a node that leads none of the queues declared for the case."""
+import contextlib
+
+import pytest
+
+from amqp10 import SharedSite
+from harness import PROGRAM, running
+from stomp_frames import Stomp
+
+
+class StompSite(SharedSite):
+    is_rabbitmq = PROGRAM.endswith("rabbitmq")
+
+    def connect(self, *arguments, kind=Stomp, **options):
+        return super().connect(*arguments, kind=kind, **options)
+
+    def queue(self, kind="classic", **arguments):
+        """Returns the destination of a new queue."""
+        return "/amq/queue/" + self.declare(kind, **arguments)
+
+    def row(self, name):
+        """None if there is no such queue."""
+        answer = self.site.through(self.node).http("GET", f"queues/%2F/{name}")
+        return answer.json if answer.status == 200 else None
+
+
+@pytest.fixture(scope="session", params=[1, 3], ids=["one", "three"])
+def site(request, tmp_path_factory):
+    if request.param > 1 and StompSite.is_rabbitmq:
+        pytest.skip("the launcher starts RabbitMQ as a single node")
+    with running(tmp_path_factory.mktemp("site"), count=request.param,
+                 protocols=["stomp", "web_stomp", "mqtt"]) as site:
+        yield site
+
+
+@pytest.fixture
+def broker(site):
+    with contextlib.closing(StompSite(site)) as shared:
+        yield shared
+
+
+@pytest.fixture
+def client(broker):
+    return broker.connect()
+
+
+@pytest.fixture(params=["classic", "quorum"])
+def kind(request):
+    return request.param
