@@ -113,9 +113,9 @@ static bool is_listed(const struct websocket_options *options, struct bytes orig
 static void judge_origin(struct link *link, const struct websocket_options *options,
                          const struct upgrade_request *request)
 {
-    struct bytes host = host_of(request->origin);
     if (!request->origin.data || is_listed(options, request->origin))
         return;
+    struct bytes host = host_of(request->origin);
     bool is_local_page = is_this_machine(host) && !link->is_remote;
     link->is_cross_site = !is_local_page && (!link->is_remote || !bytes_equal(host, host_of(request->host)));
     link->is_remote |= !is_local_page;

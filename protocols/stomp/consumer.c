@@ -42,14 +42,16 @@ static bool read_tag(struct stomp_connection *connection, const struct stomp_fra
 {
     struct bytes id = stomp_header(frame, "id"), destination = stomp_header(frame, "destination");
     if (!id.data && stomp_is_durable(frame))
-        return !stomp_refuse(connection, frame, "Missing Header", "Header 'id' is required for durable subscriptions");
-    if (!id.data && !destination.data)
-        return !stomp_refuse(connection, frame, "Missing destination or id",
-                             "%.*s must include a 'destination' or 'id' header", BYTES_ARGS(frame->command));
-    return (!bytes_start_with(id, TEMP_QUEUE_PREFIX) &&
-            make_tag(tag, id.data ? "T_" : "Q_", id.data ? id : destination)) ||
-           !stomp_refuse(connection, frame, "Invalid id",
-                         "An 'id' may not start with /temp-queue/, or exceed 253 bytes\n");
+        stomp_refuse(connection, frame, "Missing Header", "Header 'id' is required for durable subscriptions");
+    else if (!id.data && !destination.data)
+        stomp_refuse(connection, frame, "Missing destination or id", "%.*s must include a 'destination' or 'id' header",
+                     BYTES_ARGS(frame->command));
+    else if (bytes_start_with(id, TEMP_QUEUE_PREFIX) ||
+             !make_tag(tag, id.data ? "T_" : "Q_", id.data ? id : destination))
+        stomp_refuse(connection, frame, "Invalid id", "An 'id' may not start with /temp-queue/, or exceed 253 bytes\n");
+    else
+        return true;
+    return false;
 }
 
 static void destroy(struct stomp_subscription *subscription)

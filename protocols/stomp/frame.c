@@ -91,11 +91,16 @@ static size_t measure_head(struct bytes input)
     return 0;
 }
 
+static bool is_padding(uint8_t byte)
+{
+    return byte == '\n' || byte == '\r' || byte == '\0';
+}
+
 bool stomp_parse(struct stomp_frame *frame, struct bytes input, struct stomp_syntax syntax, struct buffer *space,
                  struct error *err)
 {
     *frame = (struct stomp_frame){0};
-    while (frame->size < input.size && memchr("\n\r\0", input.data[frame->size], 3))
+    while (frame->size < input.size && is_padding(input.data[frame->size]))
         frame->size++;
     if (frame->size)
         return true;

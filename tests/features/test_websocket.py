@@ -13,6 +13,7 @@ import amqp10_frames
 from backends import issue
 from harness import HOST, eventually, running
 from stomp_frames import Refused, Stomp, WebSocket, encode, proxied
+from tokens import issue_with_authority
 from wire import await_hangup, dial
 
 TLS_PORT = 26291
@@ -217,3 +218,18 @@ def test_listed_origins_tls_and_the_proxy_protocol(start, tmp_path):
     device = WebSocket(site.node.web_mqtt_port, origin="https://example.test", subprotocols=["mqtt"])
     device.sendall(MQTT_CONNECT)
     assert device.recv(4) in (b"\x20\2\0\4", b"\x20\2\0\5")
+
+
+def test_a_certificate_logs_in_only_for_a_page_of_the_brokers_own_host(start, tmp_path):
+    server, (certificate, authority) = issue(tmp_path, "server"), issue_with_authority(tmp_path, "ann")
+    site = start(f"web_stomp.ssl.ip = {HOST}", f"web_stomp.ssl.port = {TLS_PORT}", f"web_stomp.ssl.certfile = {server}",
+                 f"web_stomp.ssl.keyfile = {tmp_path}/server.key", f"web_stomp.ssl.cacertfile = {authority}",
+                 "web_stomp.ssl.verify = verify_peer", "web_stomp.proxy_protocol = true", "stomp.ssl_cert_login = true",
+                 "ssl_cert_login_from = common_name")
+    add_ann(site)
+    context = ssl.create_default_context(cafile=server)
+    context.load_cert_chain(certificate, certificate.with_suffix(".key"))
+    assert [admits(site.node, None, None, TLS_PORT, origin=origin, host="broker.test:15673",
+                   over=context.wrap_socket(proxied(TLS_PORT, "192.0.2.1"), server_hostname=HOST))
+            for origin in (None, "https://broker.test", "https://example.test", "http://localhost")] == [
+        True, True, False, False]
