@@ -46,7 +46,7 @@ static bool read_tag(struct stomp_connection *connection, const struct stomp_fra
     else if (!id.data && !destination.data)
         stomp_refuse(connection, frame, "Missing destination or id", "%.*s must include a 'destination' or 'id' header",
                      BYTES_ARGS(frame->command));
-    else if (bytes_start_with(id, TEMP_QUEUE_PREFIX) ||
+    else if ((id.data && bytes_start_with(id, TEMP_QUEUE_PREFIX)) ||
              !make_tag(tag, id.data ? "T_" : "Q_", id.data ? id : destination))
         stomp_refuse(connection, frame, "Invalid id", "An 'id' may not start with /temp-queue/, or exceed 253 bytes\n");
     else
