@@ -77,6 +77,8 @@ add_test(NAME logins
   COMMAND /usr/bin/python3 -B -m pytest -q -p no:cacheprovider ${PROJECT_SOURCE_DIR}/conformance/logins)
 add_test(NAME amqp10
   COMMAND /usr/bin/python3 -B -m pytest -q -p no:cacheprovider ${PROJECT_SOURCE_DIR}/conformance/amqp10)
+add_test(NAME mqtt
+  COMMAND /usr/bin/python3 -B -m pytest -q -p no:cacheprovider ${PROJECT_SOURCE_DIR}/conformance/mqtt)
 add_test(NAME stomp
   COMMAND /usr/bin/python3 -B -m pytest -q -p no:cacheprovider ${PROJECT_SOURCE_DIR}/conformance/stomp)
 add_test(NAME mounts
@@ -84,7 +86,7 @@ add_test(NAME mounts
     /usr/bin/python3 -B -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/features/full_disk.py
       ${CMAKE_CURRENT_SOURCE_DIR}/features/container.py)
 set_tests_properties(mounts PROPERTIES SKIP_RETURN_CODE 77)
-set_tests_properties(features logins amqp10 stomp mounts
+set_tests_properties(features logins amqp10 mqtt stomp mounts
   PROPERTIES ENVIRONMENT LEVERET=$<TARGET_FILE:leveret> TIMEOUT 1320)
 # These run apart from the other features, so that they share one SeaweedFS. Without LEVERET_WEED, pytest finds none.
 add_test(NAME tiering-s3

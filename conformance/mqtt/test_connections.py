@@ -1,10 +1,14 @@
 """Versions, logins, vhosts, permissions, client ids and keep-alives."""
+import urllib.parse
+
 import pytest
 
-from harness import eventually
-from mqtt import CONNACK, CONNECT, DISCONNECT, HANGUP, V3, V311, V5, Ended, Packets, sized
+from harness import PROGRAM, eventually
+from mqtt import DISCONNECT, HANGUP, V3, V311, V5, Ended, Packets
 
 BAD_LOGIN, NOT_AUTHORIZED = {V311: 4, V5: 0x86}, {V311: 5, V5: 0x87}
+# RabbitMQ hangs up without a DISCONNECT.
+PUBLISH_REFUSED = None if PROGRAM.endswith("rabbitmq") else 0x87
 
 
 def refusal(attempt):
@@ -30,12 +34,6 @@ def test_each_version_carries_messages_and_is_listed(broker, connect, publisher,
 def test_the_connack_gives_the_limits(connect):
     granted = connect(SessionExpiryInterval=0xFFFFFFFF).granted
     assert (granted.TopicAliasMaximum, granted.MaximumPacketSize, granted.SessionExpiryInterval) == (16, 16 << 20, 86400)
-
-
-def test_an_unknown_version_is_refused(broker):
-    client = broker.connect(kind=Packets, connects=False)
-    client.send(CONNECT, sized("MQTT") + b"\x07\2\0\0" + sized("a"))
-    assert client.expect(CONNACK)[1] == 1
 
 
 def test_an_empty_client_id_is_replaced(connect):
@@ -79,7 +77,7 @@ def test_the_port_may_choose_a_vhost(broker, connect):
 
 def test_publishing_needs_the_exchange(broker, connect, topic):
     user = broker.user(configure=".*", write="^mqtt", read=".*")
-    assert refusal(lambda: connect(login=(user, user)).publish(topic)) == 0x87
+    assert refusal(lambda: connect(login=(user, user)).publish(topic)) == PUBLISH_REFUSED
 
 
 @pytest.mark.parametrize("qos", [0, 1])
@@ -99,7 +97,7 @@ def test_topic_permissions_know_the_client_id(broker, connect):
     assert device.subscribe(f"{device.id}/#") == 1
     device.publish(f"{device.id}/state", "own")
     device.expect("own")
-    assert refusal(lambda: device.publish("other/state")) == 0x87
+    assert refusal(lambda: device.publish("other/state")) == PUBLISH_REFUSED
     assert connect(login=(user, user)).subscribe("other/#") == 0x87
 
 
@@ -118,5 +116,5 @@ def test_a_silent_client_is_closed(broker):
 
 def test_an_operator_closes_a_connection(broker, connect):
     device = connect()
-    broker.site.api("DELETE", "connections/" + row_of(broker, device)["name"].replace(" ", "%20"))
+    broker.site.api("DELETE", "connections/" + urllib.parse.quote(row_of(broker, device)["name"]))
     assert device.await_end() == 0x98

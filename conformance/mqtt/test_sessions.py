@@ -2,7 +2,7 @@
 import pytest
 
 from harness import eventually
-from mqtt import DISCONNECT, PUBACK, Packets
+from mqtt import PUBACK, Packets
 
 
 def queue_of(broker, device, qos=1):
@@ -128,9 +128,3 @@ def test_a_takeover_with_a_clean_start_sends_the_will(connect, elsewhere, topic,
     device = connect(lasts=lasts, will={"topic": topic, "payload": "replaced"})
     elsewhere(device.id)
     watcher.expect("replaced")
-
-
-def test_a_session_cannot_begin_to_last_as_it_ends(broker):
-    client = broker.connect(kind=Packets)
-    client.send(DISCONNECT, b"\0\5\x11\0\0\0\1")
-    assert client.expect(DISCONNECT)[0] == 0x82

@@ -10,6 +10,8 @@
  */
 #define VOLATILE_BACKLOG_MAX (8 * MIB)
 
+enum { REDELIVERY_TIMEOUT = 10 * 60 * 1000 /* Milliseconds. */ };
+
 struct retained_search {
     struct query query;
     struct mqtt_deliverer *deliverer;
@@ -182,6 +184,12 @@ static bool has_window(const struct mqtt_deliverer *deliverer, const struct mqtt
     return delivery->qos == 0 || in_flight_count(&deliverer->in_flight) < deliverer->connection->window;
 }
 
+/* A queue may forget in a failover that it has delivered a message, so its mark alone does not tell. */
+static bool may_be_known(const struct mqtt_deliverer *deliverer, const struct mqtt_delivery *delivery)
+{
+    return delivery->identity && (delivery->is_duplicate || delivery->qos == 2 || deliverer->in_flight.awaited_count);
+}
+
 /* Returns whether the delivery is one that the client has, or has been sent on this connection. That is settled. */
 static bool recognise(struct mqtt_deliverer *deliverer, const struct mqtt_delivery *delivery, struct flight *flight)
 {
@@ -201,9 +209,9 @@ static bool recognise(struct mqtt_deliverer *deliverer, const struct mqtt_delive
 static bool admit_first(struct mqtt_deliverer *deliverer, struct ring *ring)
 {
     struct mqtt_delivery delivery = RING_AT(ring, struct mqtt_delivery, 0);
-    bool may_be_known = delivery.identity && delivery.is_duplicate;
-    struct flight *flight = may_be_known ? in_flight_by_identity(&deliverer->in_flight, delivery.identity) : NULL;
-    if (may_be_known && recognise(deliverer, &delivery, flight)) {
+    bool is_candidate = may_be_known(deliverer, &delivery);
+    struct flight *flight = is_candidate ? in_flight_by_identity(&deliverer->in_flight, delivery.identity) : NULL;
+    if (is_candidate && recognise(deliverer, &delivery, flight)) {
         let_go(deliverer, take(ring));
         return true;
     }
@@ -219,6 +227,7 @@ static bool admit_first(struct mqtt_deliverer *deliverer, struct ring *ring)
         in_flight_adopt(&deliverer->in_flight, flight, delivery.tag);
         delivery.id = flight->id;
         delivery.qos = flight->qos;
+        delivery.is_duplicate = true;
     } else if (delivery.qos) {
         assign_id(deliverer, &delivery);
         delivery.write = delivery.qos == 2 ? mqtt_session_note_change(deliverer->connection) : 0;
@@ -306,6 +315,21 @@ static struct mqtt_delivery describe(struct mqtt_deliverer *deliverer, const str
     return delivery;
 }
 
+/* A queue hands out what it has taken back before anything new. But it may take that long to give up a lost node. */
+static void note_new_message(struct mqtt_deliverer *deliverer)
+{
+    uint64_t now = deliverer->connection->base.loop->now;
+    if (!in_flight_has_doubts(&deliverer->in_flight)) {
+        deliverer->give_up_at = 0;
+    } else if (!deliverer->give_up_at) {
+        deliverer->give_up_at = now + REDELIVERY_TIMEOUT;
+    } else if (now >= deliverer->give_up_at) {
+        for (struct flight *lost; (lost = in_flight_give_up(&deliverer->in_flight));)
+            release(deliverer, lost);
+        deliverer->give_up_at = 0;
+    }
+}
+
 static void deliver(struct session_consumer *consumer, uint64_t tag, const struct delivery *given)
 {
     struct mqtt_deliverer *deliverer = CONTAINER_OF(consumer->receiver, struct mqtt_deliverer, receiver);
@@ -314,11 +338,11 @@ static void deliver(struct session_consumer *consumer, uint64_t tag, const struc
     delivery.tag = consumer->consumer.options.no_ack ? 0 : tag;
     delivery.is_duplicate = given->redelivered && delivery.qos;
     if (delivery.identity && !given->redelivered && may_send_at_once(connection))
-        for (struct flight *lost; (lost = in_flight_give_up(&deliverer->in_flight));)
-            release(deliverer, lost);
+        note_new_message(deliverer);
     /* Anything else may have to be settled, which a queue does not allow while it delivers. */
-    bool is_plain = !delivery.is_unwanted && !delivery.is_duplicate && delivery.qos == (delivery.tag != 0) &&
-                    may_send_at_once(connection) && has_window(deliverer, &delivery);
+    bool is_plain = !delivery.is_unwanted && !delivery.is_duplicate && !may_be_known(deliverer, &delivery) &&
+                    delivery.qos == (delivery.tag != 0) && may_send_at_once(connection) &&
+                    has_window(deliverer, &delivery);
     if (is_plain && delivery.qos)
         assign_id(deliverer, &delivery);
     if (is_plain && mqtt_delivery_send(connection, &delivery)) {

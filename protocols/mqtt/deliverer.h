@@ -15,6 +15,7 @@ struct mqtt_deliverer {
     size_t held_size;               /* Of all three. */
     struct ring searches;           /* Of struct mqtt_subscription: those whose retained messages are still due. */
     struct retained_search *search; /* NULL unless the first of them has begun. */
+    uint64_t give_up_at;            /* On the messages that should come again. Zero while there are none. */
     struct task flush;
 };
 

@@ -138,6 +138,14 @@ struct confirm_token in_flight_begin_ack(struct in_flight *set, uint64_t identit
     return token;
 }
 
+bool in_flight_has_doubts(const struct in_flight *set)
+{
+    RING_EACH (message, &set->received, const struct received_message)
+        if (message->ack == ACK_IN_DOUBT)
+            return true;
+    return set->awaited_count > 0;
+}
+
 struct flight *in_flight_give_up(struct in_flight *set)
 {
     for (size_t i = set->received.count; i > 0; i--)
@@ -145,8 +153,11 @@ struct flight *in_flight_give_up(struct in_flight *set)
             ring_remove(&set->received, i - 1, 1);
     for (size_t i = 0; set->awaited_count;) {
         struct flight *flight = ring_at(&set->flights, i);
-        if (flight->is_awaited && flight->qos == 2)
+        if (flight->is_awaited && flight->qos == 2) {
+            /* The client may never have had it, so it is sent if it does come again. */
+            flight->identity = 0;
             return flight;
+        }
         if (flight->is_awaited)
             in_flight_remove(set, flight);
         else

@@ -45,8 +45,10 @@ void in_flight_release(struct in_flight *set, struct flight *flight);
 bool in_flight_was_received(const struct in_flight *set, uint64_t identity);
 /* Returns the token for the ack of such a message. The caller gives one answer to it. */
 struct confirm_token in_flight_begin_ack(struct in_flight *set, uint64_t identity);
-/* The queue has delivered a new message, so what it has not delivered again is gone. Returns a flight that the client
- * may still hold, and which must therefore be released. Call it until it returns NULL. */
+/* Whether any message is remembered only because its queue may deliver it again. */
+bool in_flight_has_doubts(const struct in_flight *set);
+/* Forgets those. Returns a flight that the client may still hold, and which must therefore be released. Call it until
+ * it returns NULL. */
 struct flight *in_flight_give_up(struct in_flight *set);
 
 void in_flight_save(const struct in_flight *set, struct buffer *out);

@@ -199,6 +199,7 @@ def test_a_long_client_id_has_a_session_of_its_own(connect, topic):
     (packet(PUBLISH, sized("a") + b"\0\1\0", 6), 0x81),
     (packet(PUBLISH, sized("a") + b"\0\1\0", 4) + packet(PUBREC, b"\0\0"), 0x82),
     (packet(SUBSCRIBE, b"\0\1\0" + sized("a/#/b") + b"\0"), 0x81),
+    (packet(DISCONNECT, b"\0\5\x11\0\0\0\1"), 0x82),
     (packet(CONNECT, sized("MQTT") + b"\5\2\0\0\0\0\0"), 0x82),
 ], ids=lambda value: hex(value) if isinstance(value, int) else value[:12].hex())
 def test_a_bad_packet_closes_its_connection_with_the_reason(connect, topic, sent, reason):
@@ -220,6 +221,12 @@ def test_an_id_that_is_never_released_closes_the_connection(connect, topic):
         client.expect(PUBREC)
     client.publish(topic, "a", qos=2)
     assert client.expect(DISCONNECT)[0] == 0x82
+
+
+def test_an_unknown_version_is_refused(connect):
+    client = connect(kind=Packets, connects=False)
+    client.send(CONNECT, sized("MQTT") + b"\7\2\0\0" + sized("a"))
+    assert client.expect(CONNACK)[1] == 1
 
 
 def test_a_connect_is_small(connect):

@@ -14,6 +14,11 @@ static bool speaks_amqp(enum speaker speaker)
     return speaker < STREAM_ONE;
 }
 
+static bool speaks_mqtt(enum speaker speaker)
+{
+    return speaker >= MQTT_ONE;
+}
+
 /* ---- Links ---- */
 
 static void flush(struct link *link)
@@ -71,6 +76,8 @@ static void check_output(struct bytes output, enum speaker speaker)
             check_amqp10_frame(&in);
         else if (speaker == STOMP_ONE)
             stomp_check_frame(&in);
+        else if (speaks_mqtt(speaker))
+            mqtt_check_frame(&in);
         else
             cr_assert(scan_long(&in).size >= 4, "the broker sent a broken frame");
     }
@@ -154,6 +161,8 @@ static void connect_talker(struct conversation *conversation, enum speaker speak
         amqp10_accept(&conversation->amqp10, &talker->link);
     else if (speaker == STOMP_ONE)
         stomp_server_accept(&conversation->stomp, &talker->link);
+    else if (speaks_mqtt(speaker))
+        mqtt_server_accept(&conversation->mqtt, &talker->link);
     else
         stream_server_accept(&conversation->streams, &talker->link);
 }
@@ -167,6 +176,8 @@ static void log_in(struct conversation *conversation, enum speaker speaker)
         amqp10_add_login(&logins[speaker]);
     else if (logins[speaker].size == 0 && speaker == STOMP_ONE)
         stomp_add_login(&logins[speaker]);
+    else if (logins[speaker].size == 0 && speaks_mqtt(speaker))
+        mqtt_add_login(&logins[speaker], speaker);
     else if (logins[speaker].size == 0)
         (speaks_amqp(speaker) ? amqp_add_login : stream_add_login)(&logins[speaker], speaker);
     conversation->is_logging_in = true;
@@ -209,6 +220,8 @@ static void speak(struct conversation *conversation, enum speaker speaker, enum 
         add_amqp10_frame(&talker->input, payload);
     else if (speaker == STOMP_ONE)
         stomp_add_frame(&talker->input, payload);
+    else if (speaks_mqtt(speaker))
+        mqtt_add_frame(&talker->input, payload);
     else
         add_frame(&talker->input, speaker, payload);
     talker->has_news = true;
@@ -301,6 +314,10 @@ void conversation_open(struct conversation *conversation, struct node *node)
     stomp_server_init(&conversation->stomp, node->broker,
                       &(struct stomp_options){login, "/", "amq.topic", .requeues_nacks = true,
                                               .frame_size_max = MESSAGE_SIZE_MAX, MESSAGE_SIZE_MAX, 50000});
+    mqtt_server_init(&conversation->mqtt, node->broker,
+                     &(struct mqtt_options){login, "/", "amq.topic", .is_sparkplug = true, .expiry_max = 60,
+                                            .connect_size_max = 4096, MESSAGE_SIZE_MAX, .prefetch = 4, .alias_max = 2,
+                                            MESSAGE_SIZE_MAX, 50000});
     mgmt_init(&conversation->mgmt, node->broker,
               &(struct mgmt_options){"1", "data", "", MESSAGE_SIZE_MAX, .endpoints = &endpoints, .reactor = &reactor,
                                      .bridges = &conversation->bridges, .syncs = &syncs,
@@ -313,6 +330,8 @@ void conversation_close(struct conversation *conversation)
     connection_set_close(&conversation->streams.set);
     connection_set_close(&conversation->stomp.set);
     stomp_server_close(&conversation->stomp);
+    connection_set_close(&conversation->mqtt.set);
+    mqtt_server_close(&conversation->mqtt);
     mgmt_close(&conversation->mgmt);
     conversation->pass_time(conversation, 0);
     for (enum speaker speaker = 0; speaker < SPEAKER_COUNT; speaker++)

@@ -8,11 +8,12 @@
 #include "fuzz/fuzz.h"
 #include "mgmt/mgmt.h"
 #include "protocols/amqp10/amqp10_protocol.h"
+#include "protocols/mqtt/mqtt_protocol.h"
 #include "protocols/stomp/stomp_protocol.h"
 #include "protocols/stream/stream_protocol.h"
 #include "support/node.h"
 
-enum speaker { AMQP_ONE, AMQP_TWO, STREAM_ONE, STREAM_TWO, AMQP10_ONE, STOMP_ONE, SPEAKER_COUNT };
+enum speaker { AMQP_ONE, AMQP_TWO, STREAM_ONE, STREAM_TWO, AMQP10_ONE, STOMP_ONE, MQTT_ONE, MQTT_TWO, SPEAKER_COUNT };
 
 enum act {
     ACT_FRAME,   /* The payload gets its size. For AMQP it begins with a byte each of type and channel. For AMQP 1.0 it
@@ -42,6 +43,7 @@ struct conversation {
     struct amqp10_server amqp10;
     struct stream_server streams;
     struct stomp_server stomp;
+    struct mqtt_server mqtt;
     struct mgmt mgmt;
     struct bridge_host bridge_host;
     struct bridges bridges; /* They are not opened, so that no script can make a connection. */
@@ -85,6 +87,11 @@ void stream_add_traffic(struct buffer *script);
 void stomp_add_login(struct buffer *script);
 void stomp_add_frame(struct buffer *out, struct bytes payload);
 void stomp_check_frame(struct scanner *in);
+
+/* In mqtt.c. A packet is given as its first byte and its body. */
+void mqtt_add_login(struct buffer *script, enum speaker speaker);
+void mqtt_add_frame(struct buffer *out, struct bytes payload);
+void mqtt_check_frame(struct scanner *in);
 
 /* In amqp10_seeds.c. The message has a section of each kind. */
 void amqp10_add_login(struct buffer *script);

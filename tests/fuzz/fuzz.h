@@ -27,7 +27,8 @@ extern const struct fuzz_target fuzz_amqp, fuzz_table, fuzz_stream, fuzz_amqp10,
 extern const struct fuzz_target fuzz_http_answer, fuzz_ldap_answer, fuzz_ldap_query;
 
 extern const struct fuzz_target fuzz_token, fuzz_provider, fuzz_amqp10_codec, fuzz_amqp10_conversation;
-extern const struct fuzz_target fuzz_stomp_frame, fuzz_stomp_conversation, fuzz_websocket;
+extern const struct fuzz_target fuzz_stomp_frame, fuzz_stomp_conversation, fuzz_websocket, fuzz_mqtt_packet,
+    fuzz_mqtt_conversation;
 
 /* Makes every CRC-32 zero, so that damage gets past it. */
 extern bool fuzz_skips_checksums;

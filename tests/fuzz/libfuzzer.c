@@ -4,18 +4,33 @@
 #include "core/base/logger.h"
 #include "fuzz/fuzz.h"
 
-static const struct fuzz_target *const targets[] = {&fuzz_amqp,         &fuzz_table,
-                                                    &fuzz_stream,       &fuzz_amqp10,
-                                                    &fuzz_mesh,         &fuzz_segment,
-                                                    &fuzz_journal,      &fuzz_config,
-                                                    &fuzz_http,         &fuzz_definitions,
-                                                    &fuzz_bridge,       &fuzz_s3,
-                                                    &fuzz_objects,      &fuzz_token,
-                                                    &fuzz_provider,     &fuzz_http_answer,
-                                                    &fuzz_ldap_answer,  &fuzz_ldap_query,
-                                                    &fuzz_amqp10_codec, &fuzz_amqp10_conversation,
-                                                    &fuzz_stomp_frame,  &fuzz_stomp_conversation,
-                                                    &fuzz_websocket};
+static const struct fuzz_target *const targets[] = {
+    &fuzz_amqp,
+    &fuzz_table,
+    &fuzz_stream,
+    &fuzz_amqp10,
+    &fuzz_mesh,
+    &fuzz_segment,
+    &fuzz_journal,
+    &fuzz_config,
+    &fuzz_http,
+    &fuzz_definitions,
+    &fuzz_bridge,
+    &fuzz_s3,
+    &fuzz_objects,
+    &fuzz_token,
+    &fuzz_provider,
+    &fuzz_http_answer,
+    &fuzz_ldap_answer,
+    &fuzz_ldap_query,
+    &fuzz_amqp10_codec,
+    &fuzz_amqp10_conversation,
+    &fuzz_stomp_frame,
+    &fuzz_stomp_conversation,
+    &fuzz_websocket,
+    &fuzz_mqtt_packet,
+    &fuzz_mqtt_conversation,
+};
 static const struct fuzz_target *target;
 
 byte_mutator LLVMFuzzerMutate;
