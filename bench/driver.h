@@ -30,7 +30,7 @@ struct driver {
     /* Logs in. `options` and `target` must outlive the session. Returns NULL on failure. */
     struct session *(*open)(const struct options *options, const struct target *target, struct error *err);
     void (*close)(struct session *session);
-    /* Succeeds if the queue exists already. */
+    /* Succeeds if the queue exists already. Both are NULL in a protocol without queues. */
     bool (*declare)(struct session *session, const char *queue, struct error *err);
     bool (*remove)(struct session *session, const char *queue, struct error *err);
 
@@ -44,4 +44,4 @@ struct driver {
     bool (*is_congested)(const struct session *session);
 };
 
-extern const struct driver amqp_driver, amqp10_driver, stream_driver;
+extern const struct driver amqp_driver, amqp10_driver, mqtt_driver, stream_driver;

@@ -34,9 +34,9 @@ static const struct flag flags[] = {
     {"size", NULL, 's', NUMBER(size, "100", PAYLOAD_MIN, PAYLOAD_MAX), "bytes in a body"},
     {"rate", NULL, 'r', NUMBER(rate, "0", 0, 1000000000), "messages a second from each producer; 0 is no limit"},
     {"confirm", "confirms", 'c', NUMBER(confirms, NULL, 1, 10000000),
-     "unconfirmed messages for each producer (AMQP: no confirms; stream protocol: 10000)"},
+     "unconfirmed messages for each producer (AMQP: no confirms; MQTT: 1000; stream protocol: 10000)"},
     {"in-flight", NULL, 0, NUMBER(in_flight, NULL, 0, INT32_MAX),
-     "undelivered messages for each producer; 0 is no limit (without confirms, 10000 or 64 MiB)"},
+     "undelivered messages for each producer; 0 is no limit (in MQTT or without confirms, 10000 or 64 MiB)"},
     {"flag", NULL, 'f', FLAG_OF_MESSAGES, 0, NULL, 0, 0, "persistent or mandatory; it can be repeated"},
     {"qos", NULL, 'q', NUMBER(prefetch, NULL, 0, UINT16_MAX), "each consumer's prefetch (no limit; 200 on a stream)"},
     {"autoack", NULL, 'a', SWITCH(auto_ack), "consume without acknowledgements"},
@@ -67,6 +67,9 @@ static const struct flag flags[] = {
     {"batch-size", NULL, 'b', NUMBER(batch_size, "100", 1, UINT16_MAX), "stream protocol: messages in a frame, at most"},
     {"initial-credits", NULL, 0, NUMBER(credits, "50", 1, INT16_MAX), "stream protocol: chunks on their way"},
     {"count-only", NULL, 0, SWITCH(count_only), "with no producers: count messages, and check no body"},
+
+    {"mqtt-qos", NULL, 0, NUMBER(mqtt_qos, "0", 0, 2), "MQTT: of messages and subscriptions"},
+    {"persistent-session", NULL, 0, SWITCH(persistent_session), "MQTT: sessions are not clean, until the run ends"},
 
     {"time", NULL, 'z', NUMBER(seconds, "0", 0, UINT32_MAX), "seconds to run; 0 is no limit"},
     {"pmessages", NULL, 'C', NUMBER(producer_messages, "0", 0, PAYLOAD_FIELD_MAX), "messages from each producer"},

@@ -7,7 +7,7 @@
 #include "driver.h"
 #include "flags.h"
 
-enum { USUAL_WINDOW = 10000, STREAM_PREFETCH = 200, QUEUES_MAX = 1000000 };
+enum { USUAL_WINDOW = 10000, MQTT_WINDOW = 1000, STREAM_PREFETCH = 200, QUEUES_MAX = 1000000 };
 #define USUAL_WINDOW_BYTES (64 * MIB)
 
 static bool is_word(const char *text, const char *word)
@@ -151,12 +151,31 @@ static bool resolve_routing(struct options *options, struct error *err)
            FAIL(err, "--type takes direct, fanout, topic or headers, not '%s'", type);
 }
 
+/* A topic is neither declared nor deleted, and each of its subscribers gets every message, as a stream's readers do. */
+static bool resolve_mqtt(struct options *options, struct error *err)
+{
+    if (options->driver != &mqtt_driver)
+        return (!options->mqtt_qos && !options->persistent_session) ||
+               FAIL(err, "--mqtt-qos and --persistent-session need an mqtt:// or mqtts:// URI");
+    if (options->queue_type || options->queue_arguments || options->exchange[0] || options->persistent ||
+        options->mandatory || options->auto_ack || options->ack_every != 1 || options->prefetch != NOT_GIVEN)
+        return FAIL(err, "MQTT has no types of queue, exchanges, flags or choice of acknowledgements; use --mqtt-qos");
+    if (options->confirms == NOT_GIVEN)
+        options->confirms = options->mqtt_qos ? MQTT_WINDOW : 0;
+    options->is_stream = options->predeclared = true;
+    options->delete_queues = false;
+    return options->confirms <= (options->mqtt_qos ? UINT16_MAX : 0) ||
+           FAIL(err, "in MQTT, --confirm needs --mqtt-qos 1 or 2, and takes at most %d", UINT16_MAX);
+}
+
 static bool resolve_windows(struct options *options, struct error *err)
 {
     if (options->confirms == NOT_GIVEN)
         options->confirms = options->driver == &stream_driver ? USUAL_WINDOW : 0;
+    /* An MQTT broker may drop what a subscriber is too slow for, whatever it has acknowledged. */
+    bool is_paced = options->confirms && options->driver != &mqtt_driver;
     if (options->in_flight == NOT_GIVEN)
-        options->in_flight = options->confirms ? 0 : MIN(USUAL_WINDOW, MAX(USUAL_WINDOW_BYTES / options->size, 1));
+        options->in_flight = is_paced ? 0 : MIN(USUAL_WINDOW, MAX(USUAL_WINDOW_BYTES / options->size, 1));
     if (options->prefetch == NOT_GIVEN)
         options->prefetch = options->is_stream ? STREAM_PREFETCH : 0;
     options->ack_every = MAX(options->ack_every, 1);
@@ -173,5 +192,5 @@ bool options_parse(struct options *options, int argc, char **argv, struct error 
         return FAIL(err, "--count-only needs --producers 0");
     return parse_uris(options, err) && parse_offset(options, err) && resolve_type(options, err) &&
            resolve_queues(options, err) && resolve_bindings(options, err) && resolve_routing(options, err) &&
-           resolve_windows(options, err);
+           resolve_mqtt(options, err) && resolve_windows(options, err);
 }

@@ -13,10 +13,10 @@ struct options {
     const char *max_length_bytes, *segment_bytes;
     const char *exchange, *exchange_type, *routing_key, *offset;
     uint64_t first_queue, last_queue, bindings;
-    uint64_t producers, consumers, size, rate, confirms, in_flight, batch_size, credits, prefetch, ack_every;
+    uint64_t producers, consumers, size, rate, confirms, in_flight, batch_size, credits, prefetch, ack_every, mqtt_qos;
     uint64_t seconds, producer_messages, consumer_messages, interval;
     bool quorum_queue, stream_queue, predeclared, delete_queues, persistent, mandatory, auto_ack;
-    bool count_only, json, help;
+    bool persistent_session, count_only, json, help;
 
     /* What follows from those. */
     const struct driver *driver, *declarer;

@@ -5,7 +5,7 @@
 #include "core/base/percent.h"
 #include "driver.h"
 
-static const struct driver *const drivers[] = {&amqp_driver, &amqp10_driver, &stream_driver};
+static const struct driver *const drivers[] = {&amqp_driver, &amqp10_driver, &mqtt_driver, &stream_driver};
 
 void target_print_schemes(void)
 {
