@@ -18,7 +18,7 @@ COPY packaging/container/entrypoint /usr/local/bin/docker-entrypoint.sh
 USER 999
 VOLUME /var/lib/leveret
 ENV PATH=/usr/lib/leveret/bin:$PATH RABBITMQ_ENABLED_PLUGINS_FILE=/etc/rabbitmq/enabled_plugins
-EXPOSE 5672 5552 15672 15692 25672
+EXPOSE 5672 5552 15672 15692 25672 1883 8883 61613 61614 15674 15675
 HEALTHCHECK CMD ["leveretctl", "-q", "check_running"]
 ENTRYPOINT ["docker-entrypoint.sh"]
 CMD ["leveret"]

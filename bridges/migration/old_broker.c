@@ -189,7 +189,8 @@ const char *old_queue_why_left(const struct old_broker *old, const json_t *queue
     return NULL;
 }
 
-bool old_connection_is_foreign(const json_t *connection)
+/* The old broker counts publishes only for channels and for the stream protocol. */
+static bool hides_publishers(const json_t *connection)
 {
     struct bytes protocol = old_text(connection, "protocol");
     return protocol.size && !memmem(protocol.data, protocol.size, "0-9", strlen("0-9")) &&
@@ -212,7 +213,7 @@ void old_broker_list_publishers(const struct old_broker *old, json_t *sentences)
     json_array_foreach (old->answers[OLD_STREAM_PUBLISHERS], i, row)
         add_sentence(sentences, "stream", json_object_get(row, "queue"), "still has a publisher");
     json_array_foreach (old->answers[OLD_CONNECTIONS], i, row)
-        if (old_connection_is_foreign(row))
+        if (hides_publishers(row))
             add_sentence(sentences, "connection", row, "uses a protocol whose publishers cannot be told apart");
     json_array_foreach (old->answers[OLD_EXCHANGES], i, row)
         if (old_count(row, "messages_delayed"))

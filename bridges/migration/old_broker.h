@@ -42,8 +42,6 @@ bool old_broker_add_uri(const struct old_broker *old, enum uri_protocol protocol
 
 /* For a row of OLD_QUEUES: why its messages are not moved, or NULL. */
 const char *old_queue_why_left(const struct old_broker *old, const json_t *queue);
-/* For a row of OLD_CONNECTIONS: whether it uses a protocol that this broker lacks. */
-bool old_connection_is_foreign(const json_t *connection);
 /* Appends a sentence to the array for each client that has published or may do so, and for messages that are delayed.
  * Needs the last four resources. */
 void old_broker_list_publishers(const struct old_broker *old, json_t *sentences);

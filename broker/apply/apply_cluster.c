@@ -84,8 +84,8 @@ static void release_queue(struct broker *broker, struct declared_queue *queue, c
         return;
     }
     epoch_claims_drop(broker, queue->identity.id);
-    /* An exchange cannot do without its delayed store. */
-    if (!successor && queue->delays_for)
+    /* An exchange cannot do without its delayed store, nor connected MQTT clients without theirs. */
+    if (!successor && declared_queue_is_hidden(queue))
         successor = first_node(broker);
     if (queue->identity.spec.durable)
         REPORT(broker, LOGGER_ERROR, "the messages of %s are lost with the disk of node %s; the queue %s",

@@ -5,6 +5,7 @@
 #include "broker/ops/admin.h"
 #include "broker/remote/remote.h"
 #include "broker/topology/topology.h"
+#include "queues/mqtt/mqtt_store.h"
 
 static const struct cluster_node *find_node(const struct broker *broker, struct bytes name, struct request *request)
 {
@@ -133,13 +134,37 @@ bool cluster_rebalance_queue(struct broker *broker, struct declared_queue *queue
     return true;
 }
 
+/* An MQTT store cannot be deleted, and neither can the queues that stand for subscribers with QoS 0. */
+static bool is_worth_keeping(const struct declared_queue *queue)
+{
+    if (queue != queue->vhost->mqtt_store)
+        return !queue->for_replies;
+    if (!queue->local || !queue->local->replica)
+        return true;
+    struct mqtt_store_counts counts = mqtt_store_count(queue->local);
+    return counts.retained || counts.sessions;
+}
+
+const struct declared_queue *cluster_find_own_data(const struct broker *broker)
+{
+    HASH_EACH (queue, &broker->queues, struct declared_queue, by_id)
+        if (is_worth_keeping(queue))
+            return queue;
+    return NULL;
+}
+
 bool cluster_check_join(const struct broker *broker, struct error *err)
 {
     if (!broker->options.dialer)
         return error_set(err, ERROR_INVALID, "joining a cluster needs cluster.secret_file, or an Erlang cookie");
     if (nodes_count(broker) > 1)
         return error_set(err, ERROR_INVALID, "this node is in a cluster already");
-    return broker->queues.count == 0 ||
+    const struct declared_queue *queue = cluster_find_own_data(broker);
+    if (queue && queue == queue->vhost->mqtt_store)
+        return error_set(err, ERROR_INVALID,
+                         "this node has retained messages or sessions of MQTT, which it would lose; reset it, or let "
+                         "the other nodes join this one");
+    return !queue ||
            error_set(err, ERROR_INVALID,
                      "this node has queues, which it would lose; delete them, or let the other nodes join this one");
 }

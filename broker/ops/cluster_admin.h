@@ -23,5 +23,7 @@ bool cluster_is_critical_for(struct broker *broker, const struct declared_queue 
 bool cluster_lacks_nodes_for(struct broker *broker, const struct declared_queue *queue);
 /* Asks the queue's leader to hand over, if another member's node leads at least two fewer. Returns whether it asked. */
 bool cluster_rebalance_queue(struct broker *broker, struct declared_queue *queue);
+/* A queue or an MQTT store that a join would lose, or NULL. */
+const struct declared_queue *cluster_find_own_data(const struct broker *broker);
 /* Whether this node may give up all that it has, to join another cluster. */
 bool cluster_check_join(const struct broker *broker, struct error *err);

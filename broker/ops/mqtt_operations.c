@@ -5,11 +5,17 @@
 #include "broker/model/state.h"
 #include "broker/topology/topology.h"
 #include "core/message/table.h"
-#include "queues/mqtt/mqtt_store.h"
 
 struct queue *broker_mqtt_store(const struct vhost *vhost)
 {
     return vhost->mqtt_store ? vhost->mqtt_store->handle : NULL;
+}
+
+struct mqtt_store_counts broker_mqtt_counts(const struct vhost *vhost)
+{
+    const struct declared_queue *store = vhost->mqtt_store;
+    bool is_known = store && declared_queue_is_served_here(store) && store->local->replica;
+    return is_known ? mqtt_store_count(store->local) : (struct mqtt_store_counts){0};
 }
 
 bool broker_declare_mqtt_store(struct client *client, struct request *request)

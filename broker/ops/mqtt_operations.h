@@ -2,9 +2,12 @@
 #pragma once
 
 #include "broker/auth/client.h"
+#include "queues/mqtt/mqtt_store.h"
 
 /* NULL until a client of the vhost has needed it; see queues/mqtt/mqtt_store.h. */
 struct queue *broker_mqtt_store(const struct vhost *vhost);
+/* Zeros unless this node serves the store, so that sums over the nodes count everything once. */
+struct mqtt_store_counts broker_mqtt_counts(const struct vhost *vhost);
 /* Leaves the request alone if the store exists. */
 bool broker_declare_mqtt_store(struct client *client, struct request *request);
 /* Replaces the queue's x-expires, which zero removes. Leaves the request alone if that is how it is already. */

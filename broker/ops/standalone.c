@@ -23,6 +23,9 @@ static bool adopt(struct broker *broker, struct declared_queue *queue, uint64_t 
                       queue->delays_for                 ? "its delayed messages are lost"
                       : declared_queue_is_hidden(queue) ? "the retained messages and the wills of MQTT are lost"
                                                         : "it is deleted, with its bindings and messages");
+    else if (placement.members.count > 1 && queue == queue->vhost->mqtt_store)
+        buffer_format(report, "%s: keeps the retained messages and the sessions of MQTT. It may lack the newest\n",
+                      label);
     else if (placement.members.count > 1)
         buffer_format(report,
                       "%s: keeps %" PRIu64

@@ -41,6 +41,12 @@ static struct declared_queue *declared_of(const struct node_queue *queue)
 
 /* ---- As a queue ---- */
 
+static void count_dropped(struct queue *handle, const char *why)
+{
+    declared_queue_of(handle)->vhost->broker->meters.volatile_drops++;
+    queue_count_dropped(handle, DEATH_MAXLEN, why);
+}
+
 static bool deliver_here(struct queue *handle, struct message *message, struct confirm_token token)
 {
     struct node_queue *queue = node_queue_of(handle);
@@ -48,7 +54,7 @@ static bool deliver_here(struct queue *handle, struct message *message, struct c
     RING_EACH (found, &queue->router.queues, struct destination *) {
         struct volatile_subscriber *subscriber = CONTAINER_OF(*found, struct volatile_subscriber, destination);
         if (!subscriber->deliver(subscriber, message))
-            queue_count_dropped(handle, DEATH_MAXLEN, "a subscriber with QoS 0 is too far behind");
+            count_dropped(handle, "a subscriber with QoS 0 is too far behind");
     }
     return true;
 }
@@ -66,7 +72,7 @@ static bool relay(struct queue *handle, struct message *message, struct confirm_
     size_t unsent = mesh_unsent(mesh, node);
     struct buffer *out = unsent < UNSENT_MAX ? mesh_begin(mesh, node, MESH_ANNOUNCEMENTS) : NULL;
     if (!out) {
-        queue_count_dropped(handle, DEATH_MAXLEN, "the node of its subscribers with QoS 0 is down or far behind");
+        count_dropped(handle, "the node of its subscribers with QoS 0 is down or far behind");
         return true;
     }
     buffer_add_u8(out, ANNOUNCE_MESSAGE);

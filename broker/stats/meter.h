@@ -80,6 +80,7 @@ struct meters {
     uint64_t by_queue_type[QUEUE_TYPE_COUNT][COUNTER_COUNT]; /* The node's counts that concern a queue. */
     struct protocol_counts by_protocol[PROTOCOL_COUNT];
     uint64_t stream_responses[RESPONSE_CODE_COUNT]; /* By the code that the stream protocol has sent. */
+    uint64_t volatile_drops;                        /* Of messages for MQTT's subscribers with QoS 0. */
 
     struct list active_queues, active_others, idle; /* `idle` is in order of the latest change. */
     uint32_t tick;                                  /* Of the last sample, in intervals since 1970. */

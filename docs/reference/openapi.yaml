@@ -2167,6 +2167,23 @@ components:
         channels: {type: integer}
         connected_at: {type: integer}
         client_properties: {type: object}
+        client_id: {type: string, description: MQTT only}
+        clean_sess: {type: boolean, description: MQTT only}
+        session_expiry_interval: {type: integer, description: MQTT only. Seconds}
+        exchange: {type: string, description: MQTT only}
+        prefetch: {type: integer, description: MQTT only}
+        messages_unacknowledged: {type: integer, description: MQTT only}
+        session_id: {type: string, description: STOMP only}
+        subscriptions:
+          type: array
+          items:
+            type: object
+            properties:
+              topic_filter: {type: string, description: MQTT only}
+              qos: {type: integer, description: MQTT only}
+              id: {type: string, description: STOMP only}
+              destination: {type: string, description: STOMP only}
+              ack: {type: string, description: STOMP only}
         recv_oct: {type: integer}
         send_oct: {type: integer}
     Consumer:
@@ -2533,6 +2550,11 @@ components:
         default_queue_type: {type: string, enum: [classic, quorum, stream]}
         protected_from_deletion: {type: boolean}
         tracing: {type: boolean}
+        mqtt_retained_messages: {type: integer}
+        mqtt_retained_bytes: {type: integer}
+        mqtt_sessions: {type: integer}
+        mqtt_session_bytes: {type: integer}
+        mqtt_store: {type: object, description: 'Its state, leader and members, as in the row of a queue'}
         messages: {type: integer}
         messages_ready: {type: integer}
         messages_unacknowledged: {type: integer}

@@ -67,8 +67,8 @@ void api_set_maintenance(struct api_call *call)
 void api_change_member(struct api_call *call)
 {
     struct bytes node = fields_name(&call->in, "node", FIELD_REQUIRED);
-    bool started = !call->in.failed &&
-                   cluster_move_member(call->broker, api_queue(call), node, !api_is_delete(call), &call->request);
+    bool started = !call->in.failed && cluster_move_member(call->broker, queue_or_store(&call->view), node,
+                                                           !api_is_delete(call), &call->request);
     api_await(call, started, STATUS_NO_CONTENT, NULL);
 }
 
@@ -76,8 +76,8 @@ void api_force_shrink(struct api_call *call)
 {
     struct bytes node = fields_name(&call->in, "node", "");
     bool has_damaged_copies = fields_boolean(&call->in, "damaged_copies", false);
-    bool started = !call->in.failed &&
-                   cluster_force_shrink(call->broker, api_queue(call), node, has_damaged_copies, &call->request);
+    bool started = !call->in.failed && cluster_force_shrink(call->broker, queue_or_store(&call->view), node,
+                                                            has_damaged_copies, &call->request);
     api_await(call, started, STATUS_NO_CONTENT, NULL);
 }
 

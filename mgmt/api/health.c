@@ -228,14 +228,27 @@ void api_check_port(struct api_call *call)
 
 static bool is_name_of(struct bytes name, const char *protocol)
 {
-    static const char *const aliases[][2] = {
-        {"amqp091", "amqp"},    {"amqp0-9-1", "amqp"}, {"amqps", "amqp/ssl"},
-        {"management", "http"}, {"http_api", "http"},  {"prometheus", "http/prometheus"},
-        {"streams", "stream"},
+    static const struct {
+        const char *protocol, *aliases;
+    } names[] = {
+        {"amqp", "amqp091 amqp0-9-1"},
+        {"amqp/ssl", "amqps"},
+        {"http", "management http_api"},
+        {"http/prometheus", "prometheus"},
+        {"stream", "streams"},
+        {"mqtt", "mqtt3.1 mqtt3.1.1 mqtt31 mqtt311"},
+        {"mqtt/ssl", "mqtts mqtt+tls mqtt+ssl"},
+        {"stomp", "stomp1.0 stomp1.1 stomp1.2 stomp10 stomp11 stomp12"},
+        {"stomp/ssl", "stomps stomp+tls stomp+ssl"},
+        {"http/web-mqtt", "web-mqtt web_mqtt webmqtt"},
+        {"https/web-mqtt", "web-mqtt/ssl web-mqtt/tls web-mqtt+ssl web-mqtt+tls"},
+        {"http/web-stomp", "web-stomp web_stomp webstomp"},
+        {"https/web-stomp", "web-stomp/ssl web-stomp/tls web-stomp+ssl web-stomp+tls"},
+        {"http/web-amqp", "web-amqp"},
     };
-    for (size_t i = 0; i < LENGTH(aliases); i++)
-        if (bytes_equal(name, bytes_of(aliases[i][0])))
-            name = bytes_of(aliases[i][1]);
+    for (size_t i = 0; i < LENGTH(names); i++)
+        if (bytes_has_word(bytes_of(names[i].aliases), ' ', name))
+            name = bytes_of(names[i].protocol);
     return bytes_equal_any_case(name, protocol);
 }
 

@@ -9,8 +9,7 @@ static const struct replica *own_replica(const struct view *view)
 {
     if (!view->parts[PART_QUEUE].data)
         return &broker_topology(view_broker(view))->replica;
-    const struct vhost *vhost = vhost_find(view_broker(view), view->parts[PART_VHOST]);
-    const struct declared_queue *queue = vhost ? declared_queue_find(vhost, view->parts[PART_QUEUE]) : NULL;
+    const struct declared_queue *queue = queue_or_store(view);
     const struct replica *replica = queue && queue->local ? queue->local->replica : NULL;
     return replica && replica->group ? replica : NULL;
 }

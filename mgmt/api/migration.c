@@ -79,8 +79,9 @@ static void report_queue(const struct old_broker *old, json_t *queue, json_t *re
                               BYTES_ARGS(old_text(queue, "name"))));
 }
 
-static void report_features(const struct old_broker *old, json_t *lacks)
+static void report_plugins(const struct old_broker *old, json_t *report)
 {
+    json_t *lacks = json_object_get(report, "lacks");
     json_t *row, *plugin;
     size_t i, j;
     json_array_foreach (old->answers[OLD_NODES], i, row) {
@@ -88,11 +89,10 @@ static void report_features(const struct old_broker *old, json_t *lacks)
             int index = plugin_find(document_bytes(plugin));
             if (index < 0 || plugin_rows[index].support != PLUGIN_BUILT_IN)
                 add_once(lacks, json_sprintf("the plugin %.*s is enabled", BYTES_ARGS(document_bytes(plugin))));
+            if (index == PLUGIN_MQTT || index == PLUGIN_WEB_MQTT)
+                add_once(json_object_get(report, "warnings"), json_string("the retained messages of MQTT do not move"));
         }
     }
-    json_array_foreach (old->answers[OLD_CONNECTIONS], i, row)
-        if (old_connection_is_foreign(row))
-            add_once(lacks, json_sprintf("clients use %.*s", BYTES_ARGS(old_text(row, "protocol"))));
 }
 
 static bool is_this_cluster(const struct old_broker *old)
@@ -125,7 +125,7 @@ static json_t *make_report(const struct old_broker *old)
     size_t index;
     json_array_foreach (old->answers[OLD_QUEUES], index, queue)
         report_queue(old, queue, report);
-    report_features(old, json_object_get(report, "lacks"));
+    report_plugins(old, report);
     check_address(old, URI_AMQP, report);
     if (old_count(moves, "streams"))
         check_address(old, URI_STREAM, report);

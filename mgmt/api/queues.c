@@ -4,6 +4,7 @@
 #include "mgmt/http/routes.h"
 #include "mgmt/listing/rates.h"
 #include "mgmt/listing/stale_counts.h"
+#include "queues/mqtt/mqtt_store.h"
 #include "streams/stream.h"
 
 static struct declared_queue *find(const struct broker *broker, struct bytes vhost_name, struct bytes name)
@@ -65,6 +66,16 @@ static void add_placement(json_t *row, struct broker *broker, const struct decla
     json_object_set(row, "leader", serving ? json_object_get(row, "node") : json_null());
     json_object_set_new(row, "members", all);
     json_object_set_new(row, "online", online);
+}
+
+json_t *queue_summary(const struct declared_queue *queue)
+{
+    json_t *row = json_object();
+    document_set_text(row, "name", queue->identity.spec.name);
+    document_set_text(row, "vhost", queue->vhost->name);
+    document_set_text(row, "type", queue_type_name(queue->identity.spec.type));
+    add_placement(row, queue->vhost->broker, queue);
+    return row;
 }
 
 static void add_settings(json_t *row, const struct declared_queue *queue)
@@ -244,6 +255,13 @@ bool queue_read(struct fields *in, bool durable, struct queue_spec *spec, struct
 struct declared_queue *api_queue(const struct api_call *call)
 {
     return find(call->broker, api_part(call, PART_VHOST), api_part(call, PART_QUEUE));
+}
+
+struct declared_queue *queue_or_store(const struct view *view)
+{
+    const struct vhost *vhost = vhost_find(view_broker(view), view->parts[PART_VHOST]);
+    struct bytes name = view->parts[PART_QUEUE];
+    return !vhost ? NULL : bytes_equal(name, MQTT_STORE_NAME) ? vhost->mqtt_store : declared_queue_find(vhost, name);
 }
 
 static bool read_node(struct api_call *call)

@@ -1,4 +1,5 @@
 /* Vhosts and their limits. */
+#include "broker/ops/mqtt_operations.h"
 #include "broker/routing/tracer.h"
 #include "mgmt/definitions/entity.h"
 #include "mgmt/http/routes.h"
@@ -39,6 +40,16 @@ static json_t *states_of_nodes(struct broker *broker)
     return states;
 }
 
+static void add_mqtt_store(json_t *row, const struct vhost *vhost)
+{
+    struct mqtt_store_counts counts = broker_mqtt_counts(vhost);
+    document_set_count(row, "mqtt_retained_messages", counts.retained);
+    document_set_count(row, "mqtt_retained_bytes", counts.retained_size);
+    document_set_count(row, "mqtt_sessions", counts.sessions);
+    document_set_count(row, "mqtt_session_bytes", counts.session_size);
+    json_object_set_new(row, "mqtt_store", queue_summary(vhost->mqtt_store));
+}
+
 static json_t *render_vhost(const struct view *view, const struct row_key *key)
 {
     const struct vhost *vhost = vhost_find(view_broker(view), key->parts[0]);
@@ -51,13 +62,18 @@ static json_t *render_vhost(const struct view *view, const struct row_key *key)
     rates_add_lengths(row, view, METERED(vhost->meter));
     rates_add_bytes(row, view, METERED(vhost->meter));
     rates_add_messages(row, view, METERED(vhost->meter), RATES_OF_CLIENTS);
+    if (vhost->mqtt_store)
+        add_mqtt_store(row, vhost);
     stale_mark_totals(row, view, vhost);
     return row;
 }
 
 static void complete_vhost(json_t *row, const struct listing *listing, const struct row_key *key)
 {
-    stale_complete_totals(row, listing, vhost_find(view_broker(listing->scan.view), key->parts[0]));
+    const struct vhost *vhost = vhost_find(view_broker(listing->scan.view), key->parts[0]);
+    stale_complete_totals(row, listing, vhost);
+    if (vhost && vhost->mqtt_store)
+        stale_complete_mqtt_store(row, listing, vhost->mqtt_store);
 }
 
 static json_t *render_limits(const struct view *view, const struct row_key *key)

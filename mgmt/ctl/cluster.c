@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "mgmt/ctl/ctl.h"
+#include "queues/mqtt/mqtt_store.h"
 
 /* ---- Nodes ---- */
 
@@ -125,9 +126,18 @@ static json_t *list_members(struct invocation *run, const json_t *names)
     return all;
 }
 
+/* The MQTT store is in no listing of queues, but in the row of its vhost. */
+static const json_t *get_queue(struct invocation *run)
+{
+    const json_t *store = NULL;
+    if (bytes_equal(bytes_of(run->arguments[0]), MQTT_STORE_NAME))
+        store = json_object_get(request(run, "GET vhosts/{vhost}?columns=mqtt_store", NULL, NULL).body, "mqtt_store");
+    return store ? store : request(run, "GET queues/{vhost}/{1}?columns=members,first_offset", NULL, NULL).body;
+}
+
 static const json_t *get_replicated_queue(struct invocation *run)
 {
-    const json_t *queue = request(run, "GET queues/{vhost}/{1}?columns=members,first_offset", NULL, NULL).body;
+    const json_t *queue = get_queue(run);
     if (!json_object_get(queue, "members"))
         fail(run, EX_DATAERR, "Cannot get quorum status of a classic queue");
     return queue;
@@ -174,7 +184,7 @@ void run_force_shrink(struct invocation *run)
         fail(run, EX_DATAERR, "The member on %s has not caught up, and may be empty. To keep it anyway, name its node",
              node);
     /* A member whose copy cannot be opened has no row, although its node is up. */
-    const json_t *queue = request(run, "GET queues/{vhost}/{1}?columns=members", NULL, NULL).body;
+    const json_t *queue = get_queue(run);
     bool has_damaged_copies =
         is_named && 2 * json_array_size(members) <= json_array_size(json_object_get(queue, "members"));
     request_json(run, run->command->request,
@@ -186,7 +196,11 @@ static json_t *replicated_queues(struct invocation *run)
 {
     json_t *all = request(run, "GET queues?columns=vhost,name,type,leader,members", NULL, NULL).body;
     json_t *rows = retain_json(run, json_array()), *row;
+    const json_t *vhosts = request(run, "GET vhosts?columns=mqtt_store", NULL, NULL).body;
     size_t i;
+    json_array_foreach (vhosts, i, row)
+        if (json_object_get(row, "mqtt_store"))
+            json_array_append(all, json_object_get(row, "mqtt_store"));
     json_array_foreach (all, i, row)
         if (json_object_get(row, "members") && (!run->tool->queue_type || text_is(row, "type", run->tool->queue_type)))
             json_array_append(rows, row);

@@ -14,6 +14,12 @@
 #define ADD_MEMBER .request = "POST queues/quorum/{vhost}/{1}/replicas/add", .body = "node={2}", .refused = EX_DATAERR
 #define DELETE_MEMBER                                                                                                  \
     .request = "DELETE queues/quorum/{vhost}/{1}/replicas/delete", .body = "node={2}", .refused = EX_DATAERR
+#define PLUGIN_CONNECTION_COLUMNS                                                                                      \
+    "pid node user vhost protocol host port peer_host peer_port connection_state=state ssl ssl_protocol ssl_cipher "   \
+    "ssl_key_exchange ssl_hash recv_oct send_oct send_pend subscriptions"
+#define MQTT_COLUMNS                                                                                                   \
+    PLUGIN_CONNECTION_COLUMNS " user_property=client_properties.user_property clean_sess session_expiry_interval "     \
+                              "exchange prefetch messages_unacknowledged"
 #define STREAM_CLIENT_COLUMNS "connection_pid=connection_details.pid node=connection_details.node"
 #define OF_A_USER .user = "{1}", .no_user = EX_NOUSER
 #define MEMBER_COLUMNS                                                                                                 \
@@ -255,6 +261,17 @@ const struct ctl_command ctl_commands[] = {
      "Listing AMQP 1.0 connections ...", "GET connections?where=protocol%3DAMQP%201-0", .columns = "pid",
      .other_columns = "name node user vhost container_id host port peer_host peer_port protocol auth_mechanism ssl "
                       "peer_cert_subject state frame_max timeout client_properties connected_at recv_oct send_oct"},
+    {"list_mqtt_connections", "[--verbose] " COLUMNS, "Lists the connections of MQTT", 0, ANY_NUMBER,
+     "Listing MQTT connections ...", "GET connections", .columns = "client_id conn_name=name",
+     .other_columns = MQTT_COLUMNS, .selects = select_mqtt},
+    {"list_web_mqtt_connections", "[--verbose] " COLUMNS, "Lists the connections of MQTT over WebSocket", 0, ANY_NUMBER,
+     "Listing Web MQTT connections ...", "GET connections", .columns = "client_id conn_name=name",
+     .other_columns = MQTT_COLUMNS, .selects = select_web_mqtt},
+    {"list_stomp_connections", "[--verbose] " COLUMNS, "Lists the connections of STOMP", 0,
+     ANY_NUMBER, "Listing STOMP connections ...", "GET connections", .columns = "session_id conn_name=name",
+     .other_columns = PLUGIN_CONNECTION_COLUMNS " connection=pid auth_login=user auth_mechanism peer_addr=peer_host "
+                      "channels channel_max frame_max client_properties",
+     .selects = select_stomp},
     {"list_channels", COLUMNS, "Lists the channels", 0, ANY_NUMBER,
      "Listing channels ...", "GET channels", .columns = "pid user consumer_count messages_unacknowledged",
      .other_columns = "name connection=connection_details.pid number vhost state transactional confirm prefetch_count "

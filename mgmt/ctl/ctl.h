@@ -86,7 +86,7 @@ struct ctl_command {
     /* Exit codes, where they are not EX_UNAVAILABLE: for a refusal, and for a missing vhost, user or other object. */
     int refused, no_vhost, no_user, missing;
     void (*run)(struct invocation *run); /* NULL for the request alone. */
-    /* Picks the rows of a listing, which also have their "node" and "state". NULL for all. */
+    /* Picks the rows of a listing, which also have their "node", "state" and "protocol". NULL for all. */
     bool (*selects)(struct invocation *run, const json_t *row);
     const char *timeout; /* The default of --timeout, if it is not the usual one. */
     bool is_boxed;       /* RabbitMQ's tools draw lines around this table. */
@@ -225,6 +225,9 @@ ctl_action run_add_user, run_with_password, run_authenticate_user, run_hash_pass
 /* queues.c */
 ctl_action run_delete_queue, run_peek, run_move, run_list_dead_letters, run_list_matching_policies, run_check_leaders;
 ctl_filter select_queue, select_unresponsive_queue;
+
+/* clients.c */
+ctl_filter select_mqtt, select_web_mqtt, select_stomp;
 
 /* bridges.c */
 ctl_action run_restart_link;

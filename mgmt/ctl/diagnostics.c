@@ -45,6 +45,16 @@ static const char *purpose_of(const char *protocol)
         {"https", "HTTP API over TLS (HTTPS)"},
         {"http/prometheus", "Prometheus exporter API over HTTP"},
         {"https/prometheus", "Prometheus exporter API over TLS (HTTPS)"},
+        {"mqtt", "MQTT"},
+        {"mqtt/ssl", "MQTT over TLS"},
+        {"stomp", "STOMP"},
+        {"stomp/ssl", "STOMP over TLS"},
+        {"http/web-mqtt", "MQTT over WebSocket"},
+        {"https/web-mqtt", "MQTT over WebSocket and TLS (HTTPS)"},
+        {"http/web-stomp", "STOMP over WebSocket"},
+        {"https/web-stomp", "STOMP over WebSocket and TLS (HTTPS)"},
+        {"http/web-amqp", "AMQP 1.0 over WebSocket"},
+        {"https/web-amqp", "AMQP 1.0 over WebSocket and TLS (HTTPS)"},
         {"clustering", "inter-node communication"},
     };
     for (size_t i = 0; i < LENGTH(purposes); i++)

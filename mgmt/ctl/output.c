@@ -90,6 +90,8 @@ static void choose_columns(struct invocation *run, struct columns *columns)
         return;
     for (struct bytes rest = bytes_of(command->columns); rest.size;)
         columns->items[columns->count++] = next_column(&rest);
+    for (struct bytes rest = bytes_of(option_text(run, "verbose") ? command->other_columns : ""); rest.size;)
+        columns->items[columns->count++] = next_column(&rest);
 }
 
 /* A column's name has "~" in place of a space. */
@@ -140,7 +142,7 @@ void print_listing(struct invocation *run, const char *target)
     print_banner(run, run->command->banner);
     struct buffer query = {0};
     buffer_format(&query, "%s%ccolumns=stale%s", target, strchr(target, '?') ? '&' : '?',
-                  run->command->selects ? ",node,state" : "");
+                  run->command->selects ? ",node,state,protocol" : "");
     for (size_t i = 0; i < columns.count; i++)
         buffer_format(&query, ",%.*s", BYTES_ARGS(columns.items[i].path));
     const json_t *rows = request(run, retain_buffer(run, &query), NULL, NULL).body;

@@ -34,8 +34,6 @@ static const struct {
     {"activate_stream_consumer",
      "A group always activates a consumer by itself. To replace that one, use close_connection."},
     {"consistent_hash_exchange_ring_state", "Use list_bindings for the weights."},
-    {"list_mqtt_connections list_web_mqtt_connections list_stomp_connections",
-     "It does not serve that protocol. Use list_connections."},
     {"add_signing_key add_uaa_key", "Keys come from the configuration. Set auth_oauth2.signing_keys or jwks_uri."},
 };
 

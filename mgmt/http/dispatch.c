@@ -172,6 +172,7 @@ static void run(struct api_call *call)
     } else if (!read_parts(call) || !read_histories(call) || !read_body(call)) {
         api_refuse(call);
     } else if (((route->flags & ROUTE_QUEUE) && !api_queue(call)) ||
+               ((route->flags & ROUTE_MEMBERS) && !queue_or_store(&call->view)) ||
                ((route->flags & ROUTE_USER) && !user_find(call->broker, api_part(call, PART_USER)))) {
         api_reply_not_found(call);
     } else {

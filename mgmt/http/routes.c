@@ -49,11 +49,11 @@ const struct api_route api_routes[] = {
     {POST,   FOR_ADMINISTRATOR, "rebalance/queues", api_rebalance, NULL, 0},
     {POST,   FOR_ADMINISTRATOR, "queues/quorum/replicas/on/{node}/grow", api_grow_or_shrink, NULL, 0},
     {DELETE, FOR_ADMINISTRATOR, "queues/quorum/replicas/on/{node}/shrink", api_grow_or_shrink, NULL, ROUTE_DELETE_BODY},
-    {POST,   FOR_ADMINISTRATOR, "queues/quorum/{vhost}/{queue}/replicas/add", api_change_member, NULL, ROUTE_QUEUE},
+    {POST,   FOR_ADMINISTRATOR, "queues/quorum/{vhost}/{queue}/replicas/add", api_change_member, NULL, ROUTE_MEMBERS},
     {POST,   FOR_ADMINISTRATOR, "queues/quorum/{vhost}/{queue}/replicas/force-shrink",
-                                api_force_shrink, NULL, ROUTE_QUEUE},
+                                api_force_shrink, NULL, ROUTE_MEMBERS},
     {DELETE, FOR_ADMINISTRATOR, "queues/quorum/{vhost}/{queue}/replicas/delete",
-                                api_change_member, NULL, ROUTE_QUEUE | ROUTE_DELETE_BODY},
+                                api_change_member, NULL, ROUTE_MEMBERS | ROUTE_DELETE_BODY},
 
     {GET,    FOR_MANAGEMENT,    "vhosts", api_list, &vhost_rows, 0},
     {GET,    FOR_ADMINISTRATOR, "vhosts/{vhost}", api_show, &vhost_rows, 0},
@@ -201,7 +201,7 @@ const struct api_route api_routes[] = {
     {POST,   FOR_MANAGEMENT,    "queues/{vhost}/{queue}/resume", api_resume_group, NULL, ROUTE_IN_VHOST},
     {GET,    FOR_MANAGEMENT,    "queues/{vhost}/{queue}/paused-groups", api_list_paused_groups, NULL, ROUTE_IN_VHOST},
     {POST,   FOR_MANAGEMENT,    "queues/{vhost}/{queue}/compact", api_compact_stream, NULL, ROUTE_IN_VHOST},
-    {GET,    FOR_MANAGEMENT,    "queues/{vhost}/{queue}/members", api_list, &member_rows, ROUTE_QUEUE},
+    {GET,    FOR_MANAGEMENT,    "queues/{vhost}/{queue}/members", api_list, &member_rows, ROUTE_MEMBERS},
     {GET,    FOR_MANAGEMENT,    "queues/{vhost}/{queue}/settings", api_show_settings, NULL, ROUTE_QUEUE},
     {GET,    FOR_MANAGEMENT,    "queues/{vhost}/{queue}/bindings", api_list, &queue_binding_rows, 0},
 

@@ -24,6 +24,7 @@ enum route_flag {
     ROUTE_QUEUE = 1 << 5,       /* The answer is 404 unless the {queue} exists. */
     ROUTE_USER = 1 << 6,        /* The answer is 404 unless the {user} exists. */
     ROUTE_METRICS = 1 << 7,     /* It is on the port of the metrics, to which the API's settings do not apply. */
+    ROUTE_MEMBERS = 1 << 8,     /* As ROUTE_QUEUE, but the {queue} may be the MQTT store. */
 };
 
 struct api_route {
@@ -124,6 +125,10 @@ extern const struct collection queue_rows, queue_definition_rows;
 api_handler api_put_queue, api_delete_queue, api_purge_queue;
 /* The queue in the path, or NULL. */
 struct declared_queue *api_queue(const struct api_call *call);
+/* The queue in the path. For the routes that manage members, that may be the vhost's hidden MQTT store. */
+struct declared_queue *queue_or_store(const struct view *view);
+/* The part of a queue's row that names it and tells where it is. */
+json_t *queue_summary(const struct declared_queue *queue);
 
 /* exchanges.c */
 extern const struct collection exchange_rows, exchange_definition_rows;

@@ -152,6 +152,14 @@ void stale_complete_queue(json_t *row, const struct listing *listing, const stru
         remove_counts(row, other_counts);
 }
 
+void stale_complete_mqtt_store(json_t *row, const struct listing *listing, const struct declared_queue *store)
+{
+    static const char *const counts[] = {"mqtt_retained_messages", "mqtt_retained_bytes", "mqtt_sessions",
+                                         "mqtt_session_bytes", NULL};
+    if (lacks_counts(listing, store))
+        remove_counts(row, counts);
+}
+
 /* ---- Totals ---- */
 
 /* What the queues that nobody has counted add to a total. */

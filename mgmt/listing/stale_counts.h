@@ -16,3 +16,5 @@ void stale_mark_totals(json_t *totals, const struct view *view, const struct vho
 /* The first also takes the row of an exchange, with the queue of its delayed messages. */
 void stale_complete_queue(json_t *row, const struct listing *listing, const struct declared_queue *queue);
 void stale_complete_totals(json_t *totals, const struct listing *listing, const struct vhost *vhost);
+/* Takes the vhost's row, from which it removes the store's counts if no node has given them. */
+void stale_complete_mqtt_store(json_t *row, const struct listing *listing, const struct declared_queue *store);

@@ -6,7 +6,7 @@ static const char *const stat_prefixes[] = {
     "churn_rates",  "listeners",   "owner_pid",      "exclusive_consumer", "single_active_consumer", "paused_groups",
     "first_offset", "next_offset", "oldest_message", "limit_percent",      "head_message",           "idle_since",
     "memory",       "replica_lag", "stale",          "failure_score",      "segment_size",           "local_",
-    "remote_",      "upload_lag",
+    "remote_",      "upload_lag",  "mqtt_retained",  "mqtt_session",
 };
 
 static bool is_stat(const char *name)

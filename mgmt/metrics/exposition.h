@@ -3,6 +3,9 @@
 
 #include "mgmt/mgmt.h"
 
+/* The label under which RabbitMQ counts subscribers with QoS 0, which have no queue here. */
+#define QOS0_QUEUE_TYPE "queue_type=\"rabbit_mqtt_qos0_queue\""
+
 struct exposition {
     struct buffer *out;
     const char *prefix; /* Begins every metric name. */

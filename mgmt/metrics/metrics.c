@@ -128,6 +128,10 @@ static void visit_connection(struct table_scan *scan, struct vhost *vhost, struc
     stats.values[COUNT_BYTES_RECEIVED] = report.link->bytes_received;
     stats.values[COUNT_BYTES_SENT] = report.link->bytes_sent;
     stats.values[STAT_CHANNELS] = report.channel_count;
+    /* Those of AMQP 1.0, MQTT and STOMP are in no channel's figures. */
+    for (struct channel_report part = {0}; !client_has_channels(client) && client->reporter->channel &&
+                                           client->reporter->channel(client, part.number + 1U, &part);)
+        stats.values[STAT_CONSUMERS] += part.consumer_count;
     take_client(scrape_of(scan), client, 0, &stats);
 }
 
@@ -249,7 +253,8 @@ static enum job_status add_up(struct api_call *call)
     exposition_add_single(to, "queues", "", "Queues", scrape->sums[QUEUE].values[STAT_ONE]);
     exposition_add_single(to, "connections", "", "Connections", scrape->sums[CONNECTION].values[STAT_ONE]);
     exposition_add_single(to, "channels", "", "Channels", scrape->sums[CHANNEL].values[STAT_ONE]);
-    uint64_t consumers = scrape->sums[CHANNEL].values[STAT_CONSUMERS] + write_stream_clients(scrape, call->broker);
+    uint64_t consumers = scrape->sums[CHANNEL].values[STAT_CONSUMERS] +
+                         scrape->sums[CONNECTION].values[STAT_CONSUMERS] + write_stream_clients(scrape, call->broker);
     exposition_add_single(to, "consumers", "", "Consumers", consumers);
     if (!scrape->per_object)
         write_sums(scrape, call->broker);

@@ -3,6 +3,7 @@
 #include "bridges/mirror/mirror.h"
 #include "broker/model/nodes.h"
 #include "broker/model/parameter.h"
+#include "broker/ops/mqtt_operations.h"
 #include "broker/topology/topology.h"
 #include "core/net/listener.h"
 #include "mgmt/metrics/exposition.h"
@@ -99,14 +100,18 @@ static void add_peers(const struct exposition *to, struct broker *broker)
                           unreachable);
 }
 
-static void add_losses(const struct exposition *to, const struct exposition *own, const struct loss_counts *losses)
+static void add_losses(const struct exposition *to, const struct exposition *own, struct broker *broker)
 {
+    const struct loss_counts *losses = &broker_queue_host(broker)->losses;
     char text[80];
     for (enum death_reason reason = DEATH_NONE + 1; reason < DEATH_REASON_COUNT; reason++) {
         snprintf(text, sizeof text, "global_messages_dead_lettered_%s_total", death_reason_name(reason));
+        uint64_t of_qos0 = reason == DEATH_MAXLEN ? broker_meters(broker)->volatile_drops : 0;
         exposition_add_single(to, text, "",
                               "Messages that left a queue so, whether or not a dead-letter exchange took them",
-                              losses->dead_lettered[reason] + losses->dropped[reason]);
+                              losses->dead_lettered[reason] + losses->dropped[reason] - of_qos0);
+        if (reason == DEATH_MAXLEN)
+            exposition_add_sample(to, text, BYTES(QOS0_QUEUE_TYPE ",dead_letter_strategy=\"disabled\""), of_qos0);
     }
     exposition_begin(own, "messages_dropped_total", "",
                      "Messages that left a queue unconsumed, and that no other took");
@@ -119,6 +124,21 @@ static void add_losses(const struct exposition *to, const struct exposition *own
                           "Messages of streams that an AMQP reader had to pass over", losses->undecodable);
     exposition_add_single(own, "stream_messages_skipped_total", "",
                           "Messages of streams that retention took from a reader or a group", losses->skipped);
+}
+
+static void add_mqtt_stores(const struct exposition *own, struct broker *broker)
+{
+    uint64_t retained = 0, sessions = 0, largest = 0;
+    HASH_EACH (vhost, broker_table(broker, TABLE_VHOSTS), struct vhost, by_name) {
+        struct mqtt_store_counts counts = broker_mqtt_counts(vhost);
+        retained += counts.retained;
+        sessions += counts.sessions;
+        largest = MAX(largest, MAX(counts.retained_size, counts.session_size));
+    }
+    exposition_add_single(own, "mqtt_retained_messages", "", "Retained messages that this node serves", retained);
+    exposition_add_single(own, "mqtt_sessions", "", "Stored sessions that this node serves", sessions);
+    exposition_add_single(own, "mqtt_store_limit_percent", "", "How near the fullest vhost is to a limit on those",
+                          percent_of(largest, MQTT_STORE_SIZE_MAX));
 }
 
 static void add_deduplication(const struct exposition *own, struct broker *broker)
@@ -241,7 +261,8 @@ void exposition_add_node(const struct exposition *to, const struct mgmt *mgmt, c
     add_bridges(to, &own, mgmt->options.bridges);
     exposition_add_single(&own, "cut_off", "", "1 while this node is out of touch with the cluster's majority",
                           topology_is_cut_off(broker_topology(broker)));
-    add_losses(to, &own, &broker_queue_host(broker)->losses);
+    add_losses(to, &own, broker);
+    add_mqtt_stores(&own, broker);
     exposition_add_single(&own, "stream_messages_compacted_total", "", "Messages that compaction removed on this node",
                           broker_queue_host(broker)->compacted);
     add_deduplication(&own, broker);

@@ -68,6 +68,18 @@ static void add_by_protocol(const struct exposition *to, const struct meters *me
     }
 }
 
+/* What no queue has delivered went straight to a subscriber with QoS 0. */
+static void add_direct_deliveries(const struct exposition *to, const char *name, enum protocol protocol,
+                                  const struct protocol_counts *counts)
+{
+    uint64_t count = counts->counts[COUNT_DELIVER_NO_ACK];
+    for (enum queue_type type = 0; type < QUEUE_TYPE_COUNT; type++)
+        count -= counts->by_queue_type[type][COUNT_DELIVER_NO_ACK];
+    char labels[80];
+    snprintf(labels, sizeof labels, "protocol=\"%s\"," QOS0_QUEUE_TYPE, protocol_label(protocol));
+    exposition_add_sample(to, name, bytes_of(labels), count);
+}
+
 static void add_by_queue_type(const struct exposition *to, const struct meters *meters)
 {
     static const struct {
@@ -99,6 +111,8 @@ static void add_by_queue_type(const struct exposition *to, const struct meters *
                     to, name, bytes_of(labels),
                     counts_sum(meters->by_protocol[protocol].by_queue_type[type], applies ? metrics[i].counters : 0));
             }
+            if (protocol_is_mqtt(protocol) && (metrics[i].counters & COUNTERS(COUNT_DELIVER_NO_ACK)))
+                add_direct_deliveries(to, name, protocol, &meters->by_protocol[protocol]);
         }
     }
 }

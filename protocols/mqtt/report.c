@@ -38,6 +38,7 @@ static void describe_connection(const struct client *client, struct buffer *tabl
     table_add_string(table, BYTES("client_id"), connection->client_id);
     table_add_boolean(table, BYTES("clean_sess"), connection->is_clean_start && connection->expiry == 0);
     table_add_u64(table, BYTES("session_expiry_interval"), FIELD_INT64, connection->expiry);
+    table_add_string(table, BYTES("exchange"), bytes_of(mqtt_options_of(connection)->exchange));
     table_add_u64(table, BYTES("prefetch"), FIELD_INT64, connection->window);
     table_add_u64(table, BYTES("messages_unacknowledged"), FIELD_INT64,
                   connection->deliverer ? in_flight_count(&connection->deliverer->in_flight) : 0);

@@ -252,6 +252,14 @@ static struct queue_counts count(struct queue *queue)
     return (struct queue_counts){0};
 }
 
+struct mqtt_store_counts mqtt_store_count(struct queue *queue)
+{
+    const struct mqtt_store *store = store_of(queue);
+    const struct session_table *table = &store->keeper.table;
+    return (struct mqtt_store_counts){store->retained.entries.count, store->retained.size, table->sessions.count,
+                                      table->size};
+}
+
 static void stop(struct queue *queue)
 {
 }

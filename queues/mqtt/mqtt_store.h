@@ -18,6 +18,14 @@ enum { MQTT_STORE_COUNT_MAX = 1024 * 1024 };
 /* Never fails: a store whose log cannot be read is opened as a damaged queue. */
 struct queue *mqtt_store_open(struct queue_host *host, struct queue_identity *identity);
 
+/* The sizes are those that MQTT_STORE_SIZE_MAX bounds. */
+struct mqtt_store_counts {
+    uint64_t retained, retained_size, sessions, session_size;
+};
+
+/* What this member holds. The queue must not be a damaged one. */
+struct mqtt_store_counts mqtt_store_count(struct queue *queue);
+
 /* ---- QUERY_RETAINED ----
  *   question:  u8 size | filter | u8 size | the topic after which to go on, or none
  *   answer:    u8 size | the topic after which to ask again, or none at the end | records

@@ -17,7 +17,8 @@ struct key_group {
 };
 
 #define TLS_PREFIXES                                                                                                   \
-    "ssl_options. management.ssl. management.listener.ssl_opts. prometheus.ssl. web_mqtt.ssl. web_stomp.ssl. "
+    "ssl_options. management.ssl. management.listener.ssl_opts. prometheus.ssl. web_mqtt.ssl. web_stomp.ssl. "         \
+    "web_amqp.ssl. "
 #define WEB_PREFIXES "management.tcp. management.ssl. management.listener.server. prometheus.tcp. prometheus.ssl. "
 #define LOG_CATEGORIES                                                                                                 \
     "log.connection. log.channel. log.mirroring. log.queue. log.federation. log.upgrade. log.ra. log.default. "
@@ -63,15 +64,18 @@ static const struct key_group ignored_keys[] = {
     {"tcp_listen_options. stream.tcp_listen_options. mqtt.tcp_listen_options. stomp.tcp_listen_options.",
      .suffixes = "buffer delay_send exit_on_close high_msgq_watermark high_watermark low_msgq_watermark "
                  "low_watermark send_timeout_close"},
+    /* A WebSocket is bounded by the limits of the protocol that it carries. */
     {"web_mqtt. web_stomp.", .suffixes = "tcp.backlog ssl.backlog cowboy_opts.* ws_opts.* use_file_handle_cache"},
-    /* Retained messages are always replicated, and synced before their PUBACK. */
-    {"mqtt.", .suffixes = "retained_message_store_dets_sync_interval mailbox_soft_limit"},
-    {"mqtt.", "retained_message_store", .usual_values = "rabbit_mqtt_retained_msg_store_dets rabbit_mqtt_retained_msg_store_ets"},
     {WEB_PREFIXES,
      .suffixes = "backlog compress idle_timeout inactivity_timeout request_timeout shutdown_timeout max_keepalive"},
     {TLS_PREFIXES, .suffixes = "honor_ecc_order log_alert log_level bypass_pem_cache"},
     {TLS_PREFIXES, "client_renegotiation reuse_sessions", .usual_values = "false"},
     {TLS_PREFIXES, "secure_renegotiate", .usual_values = "true"},
+
+    /* Retained messages are always replicated and synced. What waits for a slow subscriber is bounded in bytes. */
+    {"mqtt.", .suffixes = "retained_message_store_dets_sync_interval mailbox_soft_limit"},
+    {"mqtt.", "retained_message_store",
+     .usual_values = "rabbit_mqtt_retained_msg_store_dets rabbit_mqtt_retained_msg_store_ets"},
 
     /* What Leveret's clustering has no use for. A minority always pauses, and all traffic takes one port. */
     {.suffixes = "cluster_partition_handling", .usual_values = "pause_minority"},
@@ -110,6 +114,7 @@ static const struct key_group refused_keys[] = {
 
     /* MQTT and STOMP. */
     {"mqtt.", "subscription_ttl", .advice = "set mqtt.max_session_expiry_interval_seconds"},
+    {"mqtt.", "default_user default_pass", .advice = "set anonymous_login_user and anonymous_login_pass"},
     {"web_mqtt. web_stomp.", "max_connections", "infinity", "set connection_max, or a limit of the vhost"},
     {"mqtt. stomp.", .suffixes = "tcp_listen_options.port tcp_listen_options.fd message_interceptors.*"},
     {"web_mqtt. web_stomp.", "ssl.listener", .usual_values = "none"},

@@ -2,6 +2,7 @@
 
 #include "broker/broker.h"
 #include "broker/model/nodes.h"
+#include "broker/ops/cluster_admin.h"
 #include "core/base/file.h"
 #include "core/base/logger.h"
 #include "core/net/control_socket.h"
@@ -105,7 +106,7 @@ void control_release_broker(struct server *server)
     LIST_EACH (node, broker_nodes(server->broker), struct cluster_node, in_broker)
         if (!node_is_forgotten(node))
             RING_PUSH(&control->member_names, char *) = xstrdup(node_name(server->broker, node->id));
-    control->had_queues = broker_table(server->broker, TABLE_QUEUES)->count > 0;
+    control->had_queues = cluster_find_own_data(server->broker) != NULL;
     if (control->http)
         http_abort_open_requests(control->http);
 }

@@ -185,8 +185,20 @@ export interface Route {
   delay: number
 }
 
+// The first two members are MQTT's, and the others STOMP's.
+export interface Subscription {
+  topic_filter?: string
+  qos?: number
+  id?: string
+  destination?: string
+  ack?: string
+}
+
 export interface Connection extends Named, Stats {
   container_id?: string
+  client_id?: string
+  session_expiry_interval?: number
+  subscriptions?: Subscription[]
   user: string
   node: string
   protocol: string
@@ -252,6 +264,8 @@ export interface Vhost extends Lengths {
   name: string
   description: string
   default_queue_type: string
+  mqtt_retained_messages?: number
+  mqtt_sessions?: number
 }
 
 export interface Policy extends Named {

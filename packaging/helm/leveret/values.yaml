@@ -26,6 +26,8 @@ persistence:
 
 service:
   type: ClusterIP
+  # Further ports that the configuration opens, as in [{name: mqtt, port: 1883}].
+  extraPorts: []
 
 clusterDomain: cluster.local
 

@@ -8,6 +8,7 @@
 #include "amqp/amqp.h"
 #include "core/base/logger.h"
 #include "core/net/tls_context.h"
+#include "mgmt/plugins.h"
 #include "support/captured_log.h"
 #include "support/literals.h"
 
@@ -239,7 +240,7 @@ Test(config, a_key_that_is_not_safe_to_ignore_is_refused_without_its_value)
     for (size_t i = 0; i < LENGTH(cases); i++)
         assert_refused(bytes_of(cases[i][0]), cases[i][1]);
     const char *const lines[] = {
-        "trust_store.directory = /a",        "raft.data_dir = /mnt/raft",         "mqtt.allow_anonymous = false",
+        "trust_store.directory = /a",        "raft.data_dir = /mnt/raft",         "mqtt.subscription_ttl = 1000",
         "cluster_formation.consul.host = a", "definitions.https.url = https://a",
     };
     for (size_t i = 0; i < LENGTH(lines); i++) {
@@ -259,10 +260,10 @@ Test(config, every_refused_key_is_reported)
 Test(config, a_harmless_key_is_ignored_with_a_warning)
 {
     captured_log_begin();
-    load("log.queue.level = debug\nnet_ticktime = 128\nmqtt.listeners.tcp.default = 1883\n");
+    load("log.queue.level = debug\nnet_ticktime = 128\nmqtt.mailbox_soft_limit = 200\n");
     const char *log = captured_log_end();
     assert_contains(log, "[warning] %s:1: log.queue.level is not supported, and is ignored\n", path);
-    assert_contains(log, ":3: mqtt.listeners.tcp.default is not supported, and is ignored\n");
+    assert_contains(log, ":3: mqtt.mailbox_soft_limit is not supported, and is ignored\n");
 }
 
 Test(config, a_value_that_leveret_has_anyway_is_accepted_silently)
@@ -389,5 +390,66 @@ Test(config, a_bad_object_store_is_refused_by_name)
         cr_assert_not(try_load(bytes_of(text)), "accepted %s", text);
         assert_contains(err.text, "%s:1: %.*s: ", path, (int)strcspn(text, " "), text);
         cr_assert_null(strstr(err.text, "hidden"));
+    }
+}
+
+/* ---- MQTT, STOMP and WebSocket ---- */
+
+Test(config, the_keys_of_mqtt_and_stomp_have_rabbitmqs_defaults_and_ask_for_no_port)
+{
+    load("mqtt.vhost = /\nstomp.implicit_connect = false\nweb_mqtt.ws_path = /ws\n");
+    cr_assert_eq(config.configured_plugins, 0);
+    cr_assert(config.mqtt.allows_anonymous && config.mqtt.prefetch == 10 && config.mqtt.expiry_max == 86400);
+    cr_assert_str_eq(config.mqtt.exchange, "amq.topic");
+    cr_assert(!config.stomp.user && config.stomp.requeues_nacks && config.stomp.frame_size_max == 4 * MIB);
+    cr_assert(config.websockets[WEB_STOMP].sends_text && !config.websockets[WEB_MQTT].sends_text);
+    config.tcp_listeners = config.mqtt.tcp_listeners;
+    assert_listener(0, "::", "1883");
+    config.tcp_listeners = config.stomp.tcp_listeners;
+    assert_listener(0, "::", "61613");
+}
+
+Test(config, the_keys_of_mqtt_and_stomp_are_read)
+{
+    load("mqtt.allow_anonymous = false\nmqtt.prefetch = 50\nmqtt.max_session_expiry_interval_seconds = infinity\n"
+         "mqtt.tcp_listen_options.backlog = 4096\nstomp.default_user = web\nstomp.max_frame_size = 1024\n"
+         "web_stomp.ws_frame = binary\nweb_mqtt.ws_path = /mqtt\nweb_mqtt.allow_origins.1 = https://a.example\n");
+    cr_assert(!config.mqtt.allows_anonymous && config.mqtt.prefetch == 50 && config.mqtt.expiry_max >= UINT32_MAX);
+    cr_assert_eq(config.mqtt.socket.options.backlog, 4096);
+    cr_assert_str_eq(config.stomp.user, "web");
+    cr_assert(config.stomp.frame_size_max == 1024 && !config.websockets[WEB_STOMP].sends_text);
+    cr_assert_str_eq(config.websockets[WEB_MQTT].path, "/mqtt");
+    cr_assert(config.websockets[WEB_MQTT].origins.count == 1 && config.websockets[WEB_STOMP].origins.count == 0);
+}
+
+Test(config, a_port_of_a_plugin_asks_for_that_plugin_alone)
+{
+    const struct {
+        const char *line;
+        enum plugin plugin;
+    } cases[] = {{"mqtt.listeners.tcp.a = 1", PLUGIN_MQTT},  {"stomp.listeners.tcp.a = 1", PLUGIN_STOMP},
+                 {"web_mqtt.tcp.port = 1", PLUGIN_WEB_MQTT}, {"web_stomp.tcp.port = 1", PLUGIN_WEB_STOMP},
+                 {"web_stomp.port = 1", PLUGIN_WEB_STOMP},   {"web_amqp.tcp.port = 1", PLUGIN_WEB_AMQP}};
+    for (size_t i = 0; i < LENGTH(cases); i++) {
+        load(cases[i].line);
+        cr_assert_eq(config.configured_plugins, PLUGIN_BIT(cases[i].plugin), "%s", cases[i].line);
+    }
+}
+
+Test(config, a_key_of_mqtt_or_stomp_that_cannot_be_honoured_is_refused_by_name)
+{
+    const char *const lines[] = {
+        "mqtt.prefetch = 0",
+        "mqtt.durable_queue_type = stream",
+        "mqtt.default_user = device",
+        "mqtt.message_interceptors.incoming.set_client_id_annotation.enabled = true",
+        "stomp.tcp_listen_options.port = 1",
+        "web_stomp.ws_frame = json",
+        "web_mqtt.max_connections = 10",
+    };
+    for (size_t i = 0; i < LENGTH(lines); i++) {
+        struct bytes line = bytes_of(lines[i]), key = bytes_take_word(&line, ' ');
+        cr_assert_not(try_load(bytes_of(lines[i])), "accepted %s", lines[i]);
+        assert_contains(err.text, ":1: %.*s", BYTES_ARGS(key));
     }
 }

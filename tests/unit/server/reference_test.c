@@ -6,15 +6,17 @@
 #include "server/config/config_keys.h"
 #include "support/reference_page.h"
 
-/* The page lists the TLS keys once, under ssl_options, and the socket keys without "stream.". */
+/* The page lists the TLS keys once, under ssl_options, and the socket keys without the prefix of a protocol. */
 static bool repeats_key(struct bytes key)
 {
-    static const char *const prefixes[] = {"management.ssl.", "management.listener.ssl_opts.", "prometheus.ssl."};
+    static const char *const prefixes[] = {"management.ssl.", "management.listener.ssl_opts.",
+                                           "prometheus.ssl.", "web_mqtt.ssl.",
+                                           "web_stomp.ssl.",  "web_amqp.ssl."};
     for (size_t i = 0; i < LENGTH(prefixes); i++)
         if (bytes_start_with(key, bytes_of(prefixes[i])))
             return !bytes_has_word(BYTES("port ip"), ' ', bytes_skip(key, strlen(prefixes[i])));
-    return bytes_start_with(key, BYTES("stream.tcp_listen_options.")) ||
-           bytes_equal(key, BYTES("stream.proxy_protocol"));
+    bytes_take_word(&key, '.');
+    return bytes_start_with(key, BYTES("tcp_listen_options.")) || bytes_equal(key, BYTES("proxy_protocol"));
 }
 
 Test(reference, lists_every_configuration_key)

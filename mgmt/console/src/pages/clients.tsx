@@ -9,14 +9,14 @@ import { Sessions } from "../parts/sessions"
 import { type Column, List, Rows } from "../parts/table"
 import { useVhostFilter } from "../parts/vhost_choice"
 import { useApi } from "../state"
-import type { Channel, Connection, Consumer, Measure, Table } from "../types"
+import type { Channel, Connection, Consumer, Measure, Subscription, Table } from "../types"
 
-const SEARCHED = { search_in: "user_provided_name,client_properties.product,user,vhost" }
+const SEARCHED = { search_in: "user_provided_name,client_properties.product,client_id,user,vhost" }
 
 const traffic = (connection: Connection, name: Measure): string => `${bytes(rateOf(connection, name))}/s`
 
 function clientOf({ client_properties: properties, container_id: container }: Connection): string {
-  return asText(properties.connection_name ?? properties.product ?? container ?? "")
+  return asText(properties.connection_name ?? properties.client_id ?? properties.product ?? container ?? "")
 }
 
 const connectionColumns: Column<Connection>[] = [
@@ -143,6 +143,31 @@ const ownConsumerColumns: Column<Consumer>[] = [
   ...consumerColumns,
 ]
 
+const mqttColumns: Column<Subscription>[] = [
+  { title: "Topic filter", cell: (subscription) => <Name of={subscription.topic_filter ?? ""} /> },
+  { title: "QoS", number: true, cell: (subscription) => subscription.qos },
+]
+
+const stompColumns: Column<Subscription>[] = [
+  { title: "Destination", cell: (subscription) => <Name of={subscription.destination ?? ""} /> },
+  { title: "Id", cell: (subscription) => <Name of={subscription.id ?? ""} /> },
+  { title: "Ack mode", cell: (subscription) => subscription.ack },
+]
+
+function Subscriptions({ client_id: id, session_expiry_interval: expiry, subscriptions = [] }: Connection): VNode {
+  return (
+    <Card title="Subscriptions">
+      {id !== undefined && (
+        <p>
+          The session of the client id <Name of={id} /> ends {expiry ? `${duration(expiry)} after` : "with"} the
+          connection.
+        </p>
+      )}
+      <Rows columns={id === undefined ? stompColumns : mqttColumns} rows={subscriptions} empty="It has none." />
+    </Card>
+  )
+}
+
 function ClientsPage<T extends object>({ title, columns }: { title: string; columns: Column<T>[] }): VNode {
   const { suffix, filter } = useVhostFilter()
   const noun = title.toLowerCase()
@@ -178,6 +203,7 @@ export function ConnectionPage({ name }: { name: string }): VNode {
         <List route={`${route}/channels`} noun="channels" columns={channelColumns} />
       )}
       {connection.container_id !== undefined && <Sessions route={`${route}/sessions`} />}
+      {connection.subscriptions && <Subscriptions {...connection} />}
       <List
         route={path`consumers/${connection.vhost}`}
         noun="consumers"

@@ -1,6 +1,6 @@
 import type { VNode } from "preact"
 import { call, IF_NEW, LONG_JOB, path } from "../api"
-import { length, loss, visible } from "../format"
+import { count, length, loss, visible } from "../format"
 import { Action } from "../parts/dialog"
 import { Choice, Field, NameField, type Values } from "../parts/form"
 import { Heading, Name } from "../parts/layout"
@@ -43,6 +43,12 @@ const columns: Column<Vhost>[] = [
   },
   { title: "Default queue type", minor: true, cell: (vhost) => vhost.default_queue_type },
   { title: "Messages", sort: "messages", number: true, minor: true, cell: (vhost) => length(vhost, "messages") },
+  {
+    title: "MQTT",
+    minor: true,
+    cell: ({ mqtt_retained_messages: retained, mqtt_sessions: sessions }) =>
+      retained !== undefined && `retained: ${count(retained)}, sessions: ${count(sessions)}`,
+  },
   { title: "", number: true, cell: (vhost) => <Delete {...vhost} /> },
 ]
 

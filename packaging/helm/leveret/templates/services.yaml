@@ -10,6 +10,9 @@ spec:
     - {name: amqp, port: 5672}
     - {name: stream, port: 5552}
     - {name: management, port: 15672}
+    {{- range .Values.service.extraPorts }}
+    - {{ toJson . }}
+    {{- end }}
 ---
 # The nodes find each other by these names before any of them is ready.
 apiVersion: v1
