@@ -102,9 +102,9 @@ enum { NAME_SIZE_MAX = UINT8_MAX, TEXT_SIZE_MAX = 1024, FRAME_SIZE_MIN = 8192 };
     SOCKET_OPTIONS(prefix ".", member.socket)
 #define WEBSOCKET_OPTIONS(prefix, protocol) \
     WEB_OPTIONS(prefix, websockets[protocol].web), \
-    {prefix ".ws_path", &as_string, AT(websockets[protocol].path), .fallback = "/ws", .min = 1, .max = TEXT_SIZE_MAX}, \
+    {prefix ".ws_path", &as_url_path, AT(websockets[protocol].path), .fallback = "/ws", .min = 1, .max = TEXT_SIZE_MAX}, \
     {prefix ".proxy_protocol", &as_proxy_protocol, AT(websockets[protocol].socket.proxy_protocol), .fallback = NULL}, \
-    {prefix ".allow_origins.", &as_values, AT(websockets[protocol].origins), .fallback = NULL}
+    {prefix ".allow_origins.", &as_origin, AT(websockets[protocol].origins), .fallback = NULL}
 #define NAME(key, member, default_value) {key, &as_string, AT(member), .fallback = default_value, .min = 1, .max = NAME_SIZE_MAX}
 /* NOLINTEND(bugprone-macro-parentheses) */
 /* clang-format on */

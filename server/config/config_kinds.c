@@ -43,7 +43,10 @@ static bool set_timeout(const struct assignment *assignment, struct error *cause
 {
     int64_t value = INT64_MAX;
     bool parsed = bytes_equal(assignment->value, BYTES("infinity")) || config_parse_integer(assignment->value, &value);
-    return store_number(assignment, parsed, value, "infinity or a number of milliseconds", cause);
+    bool is_in_seconds = strstr(assignment->option->key, "_seconds");
+    return store_number(assignment, parsed, value,
+                        is_in_seconds ? "infinity or a number of seconds" : "infinity or a number of milliseconds",
+                        cause);
 }
 
 /* The limits are in seconds, and the field is in milliseconds. */
@@ -258,6 +261,12 @@ static bool set_prefix(const struct assignment *assignment, struct error *cause)
     return true;
 }
 
+static bool set_url_path(const struct assignment *assignment, struct error *cause)
+{
+    return bytes_start_with(assignment->value, BYTES("/")) ? set_string(assignment, cause)
+                                                           : refuse(assignment, "a path that begins with /", cause);
+}
+
 static bool set_none(const struct assignment *assignment, struct error *cause)
 {
     if (!bytes_equal(assignment->value, BYTES("none")))
@@ -360,6 +369,20 @@ const struct option_kind as_interception = {set_interception, NULL}, as_proxy_pr
 const struct option_kind as_values = {add_value, clear_values}, as_no_values = {set_none, clear_values};
 const struct option_kind as_groups = {add_to_group, clear_values};
 const struct option_kind as_endpoint = {set_endpoint, clear_string}, as_endpoints = {add_endpoint, clear_names};
+/* Anything else could never equal an Origin header, and would shut out the pages that it is meant for. */
+static bool add_origin(const struct assignment *assignment, struct error *cause)
+{
+    struct bytes rest = assignment->value;
+    bytes_take_word(&rest, ':');
+    bool has_scheme = bytes_start_with(rest, BYTES("//"));
+    rest = bytes_skip(rest, has_scheme ? 2 : 0);
+    struct bytes host = bytes_take_word(&rest, '/');
+    bool is_origin = has_scheme && host.size && !memchr(host.data, '*', host.size) && !rest.size;
+    if (!is_origin && !bytes_has_word(BYTES("* null"), ' ', assignment->value))
+        return refuse(assignment, "* or one origin without a path, as in https://app.example.com", cause);
+    return add_value(assignment, cause);
+}
+
 const struct option_kind as_integer = {set_integer, NULL}, as_timeout = {set_timeout, NULL};
 const struct option_kind as_seconds = {set_seconds, NULL}, as_optional_boolean = {set_optional_boolean, NULL};
 const struct option_kind as_size = {set_size, NULL}, as_binary_size = {set_size, NULL};
@@ -373,3 +396,4 @@ const struct option_kind as_share = {set_share, NULL}, as_word = {set_word, NULL
 const struct option_kind as_flag = {set_flag, clear_flags};
 const struct option_kind as_cipher = {set_cipher, clear_string};
 const struct option_kind as_host = {set_host, NULL}, as_prefix = {set_prefix, clear_string};
+const struct option_kind as_url_path = {set_url_path, clear_string}, as_origin = {add_origin, clear_values};

@@ -445,6 +445,10 @@ Test(config, a_key_of_mqtt_or_stomp_that_cannot_be_honoured_is_refused_by_name)
         "mqtt.message_interceptors.incoming.set_client_id_annotation.enabled = true",
         "stomp.tcp_listen_options.port = 1",
         "web_stomp.ws_frame = json",
+        "web_mqtt.ws_path = mqtt",
+        "web_mqtt.allow_origins.1 = app.example.com",
+        "web_mqtt.allow_origins.1 = https://*.example.com",
+        "web_amqp.allow_origins.1 = https://app.example.com/page",
         "web_mqtt.max_connections = 10",
     };
     for (size_t i = 0; i < LENGTH(lines); i++) {
