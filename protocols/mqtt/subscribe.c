@@ -84,6 +84,9 @@ static bool declare_queue(struct procedure *procedure)
     bool lasts = is_shared || connection->expiry;
     if (lasts)
         add_lasting_arguments(&arguments, connection, expiry);
+    /* The queue may hear of a new connection before it hears that the old has ended, whose messages must come first. */
+    if (lasts && !is_shared)
+        table_add_boolean(&arguments, settings_argument(SETTING_SINGLE_ACTIVE_CONSUMER), true);
     struct queue_spec spec = {name_bytes(&own->queue), .durable = lasts, .exclusive = !lasts,
                               .arguments = buffer_bytes(&arguments)};
     bool is_started = broker_declare_queue(client, spec, &(struct name){0}, procedure_request(procedure));

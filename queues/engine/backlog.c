@@ -448,11 +448,10 @@ void backlog_log_delivery_state(struct backlog *backlog, const struct queue_item
             (struct delivery_state){item->requeue_count, item->death_reason, item->isolated, due});
 }
 
-void backlog_requeue(struct backlog *backlog, const struct queue_item *item)
+void backlog_requeue(struct backlog *backlog, const struct queue_item *item, bool keeps_place)
 {
-    /* In a classic queue a message keeps its place. In a quorum queue it follows those requeued before it. */
-    uint64_t rank =
-        queue_traits(backlog->queue_state->type).requeues_in_sequence ? backlog->requeue_sequence++ : item->offset;
+    bool is_in_sequence = queue_traits(backlog->queue_state->type).requeues_in_sequence && !keeps_place;
+    uint64_t rank = is_in_sequence ? backlog->requeue_sequence++ : UINT64_C(1) << 63 | item->offset;
     heap_push(&level_of_requeued(backlog, item)->requeued, &(struct ranked_item){rank, *item});
     backlog->count++;
     backlog->size += item->size;

@@ -113,7 +113,9 @@ void backlog_unload(struct backlog *backlog, struct queue_item *item);
 /* Returns the buffer to which the caller adds one of the queue state's records. */
 struct buffer *backlog_add_control(struct backlog *backlog);
 void backlog_log_delivery_state(struct backlog *backlog, const struct queue_item *item, uint64_t due);
-void backlog_requeue(struct backlog *backlog, const struct queue_item *item);
+/* In a classic queue an item keeps its place. In a quorum queue it follows those that were requeued before it. With
+ * `keeps_place` it follows all of those, and is ordered by its offset among the rest. */
+void backlog_requeue(struct backlog *backlog, const struct queue_item *item, bool keeps_place);
 void backlog_settle(struct backlog *backlog, const struct queue_item *item);
 /* Frees an item's message without settling it, as when the queue closes. */
 void backlog_release(struct backlog *backlog, const struct queue_item *item);

@@ -55,6 +55,14 @@ static void set_aside(struct retries *retries, struct ring *heap, uint64_t rank,
     retries->size += item.size;
 }
 
+/* An item that no client has seen stays behind those that come back later. A single active consumer without a delivery
+ * limit, such as an MQTT session's, gets its messages in order however often it reconnects. */
+static bool keeps_place(const struct engine *engine, const struct queue_item *item)
+{
+    return !(item->redelivered || item->requeue_count) ||
+           (engine_has_single_consumer(engine) && engine->limits.delivery_limit == UINT64_MAX);
+}
+
 void redelivery_put_back(struct engine *engine, struct queue_item item)
 {
     if (item.isolated)
@@ -62,7 +70,7 @@ void redelivery_put_back(struct engine *engine, struct queue_item item)
     else if (item.group)
         message_groups_requeue(engine->groups, item);
     else
-        backlog_requeue(&engine->backlog, &item);
+        backlog_requeue(&engine->backlog, &item, keeps_place(engine, &item));
 }
 
 static void put_back_at(struct engine *engine, struct queue_item item, uint64_t due)

@@ -143,7 +143,7 @@ def test_qos_holds_across_crashes(site, qos, seed):
         victim.start()
     publisher.goal += 1
     run_until(lambda: publisher.goal - 1 in subscriber.got)
-    assert (subscriber.got if qos == 2 else sorted(set(subscriber.got))) == list(range(publisher.goal))
+    assert (subscriber.got if qos == 2 else list(dict.fromkeys(subscriber.got))) == list(range(publisher.goal))
 
 
 def test_sessions_retained_messages_and_wills_outlive_their_node(site):
