@@ -80,6 +80,17 @@ void client_pattern_free(struct client_pattern *cache)
     *cache = (struct client_pattern){0};
 }
 
+/* The pattern is matched against a subscription's key, where such an id would stand for all the others. */
+static bool has_wildcard(struct bytes client_id)
+{
+    while (client_id.size) {
+        struct bytes word = bytes_take_word(&client_id, '.');
+        if (bytes_equal(word, BYTES("*")) || bytes_equal(word, BYTES("#")))
+            return true;
+    }
+    return false;
+}
+
 static void compile_for_client(struct client_pattern *cache, struct bytes source, struct bytes client_id)
 {
     struct buffer expanded = {0};
@@ -98,7 +109,7 @@ static void compile_for_client(struct client_pattern *cache, struct bytes source
 bool permission_admits_key(const struct permission *permission, enum access access, struct bytes key,
                            struct bytes client_id, struct client_pattern *cache)
 {
-    if (!permission->templates.data || client_id.size == 0)
+    if (!permission->templates.data || client_id.size == 0 || has_wildcard(client_id))
         return pattern_matches(permission->patterns[access], key);
     struct bytes source = table_string(permission->templates, bytes_of(access_name(access)));
     if (!cache->source.data || !bytes_equal(source, cache->source))

@@ -36,7 +36,8 @@ struct client_pattern {
     struct pattern *compiled;
 };
 
-/* Whether a topic permission admits the routing key. `client_id` is empty for a client that has none. */
+/* Whether a topic permission admits the routing key. `client_id` is empty for a client that has none. An id with a
+ * wildcard is not filled in. */
 bool permission_admits_key(const struct permission *permission, enum access access, struct bytes key,
                            struct bytes client_id, struct client_pattern *cache);
 void client_pattern_free(struct client_pattern *cache);

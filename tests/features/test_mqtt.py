@@ -256,6 +256,13 @@ def test_withdrawing_a_permission_closes_a_subscriber(shared, connect, topic):
     assert device.await_end() == 0x87
 
 
+@pytest.mark.parametrize("client_id, wildcard", [("*", "+"), ("#", "#")])
+def test_a_client_id_is_no_wildcard_in_a_topic_permission(shared, connect, client_id, wildcard):
+    user = shared.user(".*", ".*", ".*")
+    shared.api("PUT", f"topic-permissions/%2F/{user}", {"exchange": "amq.topic", "write": "", "read": r"^d\.{client_id}$"})
+    assert connect(client_id, login=(user, user)).subscribe(f"d/{wildcard}", 0) == 0x87
+
+
 # ---- On a node of its own ----
 
 def test_qos_0_writes_nothing(start):
