@@ -51,6 +51,13 @@ bool broker_set_queue_expiry(struct client *client, const struct declared_queue 
     return true;
 }
 
+bool broker_rejoin_mqtt_group(struct client *client, const struct binding *binding, struct request *request)
+{
+    struct command command = describe_binding(client->vhost, binding->source, &binding->spec);
+    return client_check_access(client, ACCESS_WRITE, DESTINATION_QUEUE, command.binding.destination, &request->err) &&
+           client_submit(client, command, request);
+}
+
 bool broker_leave_mqtt_group(struct client *client, const struct binding *binding, struct request *request)
 {
     struct command command = describe_binding(client->vhost, binding->source, &binding->spec);

@@ -13,6 +13,8 @@ bool broker_declare_mqtt_store(struct client *client, struct request *request);
 /* Replaces the queue's x-expires, which zero removes. Leaves the request alone if that is how it is already. */
 bool broker_set_queue_expiry(struct client *client, const struct declared_queue *queue, uint64_t expiry,
                              struct request *request);
+/* Logs a member's binding again although this node has it, because its removal may be under way. */
+bool broker_rejoin_mqtt_group(struct client *client, const struct binding *binding, struct request *request);
 /* Removes a member's binding from a shared subscription, whose queue goes with the last. The request may be NULL. */
 bool broker_leave_mqtt_group(struct client *client, const struct binding *binding, struct request *request);
 /* Whether the node can take an MQTT client now. */

@@ -132,6 +132,17 @@ static bool bind_queue(struct procedure *procedure)
     return is_started;
 }
 
+/* A binding that the session does not know is from the client's last session, which may still be leaving the group. */
+static bool join_group(struct procedure *procedure)
+{
+    struct mqtt_connection *connection = connection_in(procedure);
+    const struct mqtt_subscription *subscription = &own_of(procedure)->subscription;
+    const struct binding *former = mqtt_find_binding(connection, subscription, BYTES(""));
+    if (former && !mqtt_subscriptions_find(connection, subscription->name))
+        return broker_rejoin_mqtt_group(procedure_client(procedure), former, procedure_request(procedure));
+    return bind_queue(procedure);
+}
+
 /* It needs the permissions that its queue would. */
 static bool bind_volatile(struct procedure *procedure)
 {
@@ -224,7 +235,7 @@ static bool forget(struct procedure *procedure)
 
 procedure_step *const *mqtt_prepare_join(struct queue_procedure *own, const struct mqtt_subscription *subscription)
 {
-    static procedure_step *const steps[] = {check_access, declare_queue,       bind_queue,
+    static procedure_step *const steps[] = {check_access, declare_queue,       join_group,
                                             mqtt_consume, mqtt_start_consumer, NULL};
     own->subscription = *subscription;
     own->queue = mqtt_queue_for(connection_in(&own->procedure), subscription);
@@ -239,7 +250,7 @@ bool mqtt_retry_join(struct procedure *procedure, const struct error *err)
         return false;
     if (err->code == ERROR_INVALID && procedure->next[-1] == declare_queue)
         procedure_restart(procedure, procedure->next - 1);
-    else if (err->code == ERROR_NOT_FOUND && procedure->next[-1] == bind_queue)
+    else if (err->code == ERROR_NOT_FOUND && procedure->next[-1] == join_group)
         procedure_restart(procedure, procedure->next - 2);
     else
         return false;
@@ -290,7 +301,7 @@ static void begin_next(struct subscribe_procedure *own, struct mqtt_connection *
     static procedure_step *const with_queue[] = {check_access, declare_queue,  mqtt_consume, mqtt_start_consumer,
                                                  bind_queue,   replace_former, remember,     NULL};
     /* The binding comes first, because only that keeps the group's queue. */
-    static procedure_step *const with_group[] = {check_access,        declare_queue, bind_queue, mqtt_consume,
+    static procedure_step *const with_group[] = {check_access,        declare_queue, join_group, mqtt_consume,
                                                  mqtt_start_consumer, remember,      NULL};
     static procedure_step *const without_queue[] = {check_access, bind_volatile, replace_former, remember, NULL};
     static procedure_step *const removal[] = {remove_former, forget, NULL};

@@ -121,6 +121,17 @@ def test_a_group_keeps_messages_for_a_session_and_ends_with_the_last(shared, con
     again.expect("new")
 
 
+def test_a_member_that_starts_anew_can_join_again_at_once(shared, connect, topic):
+    publisher = connect()
+    for number in range(12):
+        member = Packets(shared.site.nodes[number // 2 % 3], topic, lasts=number % 3 == 0)
+        shared.clients.append(member)
+        assert member.subscribe(f"$share/g/{topic}") == [1]
+        publisher.publish(topic, str(number))
+        while (message := member.take()).payload != str(number):
+            member.ack(PUBACK, message.id)
+
+
 # ---- Sessions and QoS 2 ----
 
 @pytest.mark.parametrize("version", [V311, V5])
