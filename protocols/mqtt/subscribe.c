@@ -181,7 +181,7 @@ static bool unbind_former(struct procedure *procedure, const struct mqtt_subscri
         return true;
     }
     struct buffer kept = {0};
-    if (successor && (mqtt_is_shared(former) || !former->qos == !successor->qos))
+    if (successor && !former->qos == !successor->qos)
         mqtt_add_binding_arguments(&kept, connection, successor);
     const struct binding *binding = mqtt_find_binding(connection, former, buffer_bytes(&kept));
     buffer_free(&kept);

@@ -117,20 +117,34 @@ static struct bytes filter_of(struct topic_space *space, const struct mqtt_conne
     return mqtt_filter_is_valid(filter) ? filter : BYTES("");
 }
 
+/* A group may have very many members, so its bindings are not searched one by one. */
+static const struct binding *find_membership(const struct mqtt_connection *connection,
+                                             const struct mqtt_subscription *subscription, struct declared_queue *queue,
+                                             struct bytes key)
+{
+    const struct exchange *source = vhost_find_exchange(queue->vhost, bytes_of(mqtt_options_of(connection)->exchange));
+    struct buffer arguments = {0};
+    mqtt_add_binding_arguments(&arguments, connection, subscription);
+    struct binding_spec spec = {&queue->destination, key, buffer_bytes(&arguments)};
+    const struct binding *binding = source ? exchange_find_binding(source, &spec) : NULL;
+    buffer_free(&arguments);
+    return binding;
+}
+
 const struct binding *mqtt_find_binding(const struct mqtt_connection *connection,
                                         const struct mqtt_subscription *subscription, struct bytes except)
 {
     struct name name = mqtt_queue_for(connection, subscription);
-    const struct declared_queue *queue = declared_queue_find(connection->base.client.vhost, name_bytes(&name));
+    struct declared_queue *queue = declared_queue_find(connection->base.client.vhost, name_bytes(&name));
     struct topic_space key_space, filter_space;
     struct bytes key = mqtt_binding_key(&key_space, connection, subscription->filter);
     if (!queue)
         return NULL;
+    if (mqtt_is_shared(subscription))
+        return find_membership(connection, subscription, queue, key);
     LIST_EACH (binding, &queue->destination.bindings, struct binding, in_destination) {
         struct bytes arguments = binding->spec.arguments;
         if (bytes_equal(binding->spec.key, key) && !(except.size && bytes_equal(arguments, except)) &&
-            (!mqtt_is_shared(subscription) ||
-             bytes_equal(table_string(arguments, MEMBER_KEY), connection->client_id)) &&
             (table_string(arguments, MQTT_FILTER_KEY).size == 0
                  ? filter_of(&filter_space, connection, binding).size > 0
                  : bytes_equal(filter_of(&filter_space, connection, binding), subscription->filter)))

@@ -47,7 +47,8 @@ struct name mqtt_queue_for(const struct mqtt_connection *connection, const struc
 struct bytes mqtt_binding_key(struct topic_space *space, const struct mqtt_connection *connection, struct bytes filter);
 void mqtt_add_binding_arguments(struct buffer *out, const struct mqtt_connection *connection,
                                 const struct mqtt_subscription *subscription);
-/* A binding that stands for the subscription, whatever its options, and whose arguments are not `except`. */
+/* A binding that stands for the subscription, whatever its options, and whose arguments are not `except`. A shared
+ * subscription has at most one binding, and ignores `except`. */
 const struct binding *mqtt_find_binding(const struct mqtt_connection *connection,
                                         const struct mqtt_subscription *subscription, struct bytes except);
 
