@@ -146,6 +146,15 @@ static bool add_binding(struct broker *broker, struct vhost *vhost, const struct
     return true;
 }
 
+/* Each node frees the bindings of a deleted exchange in its own time, so those must not count. */
+static bool is_bound(const struct declared_queue *queue)
+{
+    LIST_EACH (binding, &queue->destination.bindings, struct binding, in_destination)
+        if (!binding->source->is_deleted)
+            return true;
+    return false;
+}
+
 static bool remove_binding(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
     struct exchange *source = vhost_find_exchange(vhost, command->binding.source);
@@ -156,7 +165,7 @@ static bool remove_binding(struct broker *broker, struct vhost *vhost, const str
     vhost_unbind(vhost, binding);
     struct declared_queue *queue =
         command->flags & FLAG_WITH_QUEUE ? declared_queue_by_id(broker, command->binding.queue_id) : NULL;
-    if (queue && list_empty(&queue->destination.bindings))
+    if (queue && !is_bound(queue))
         declared_queue_destroy(broker, queue, true);
     return true;
 }

@@ -106,7 +106,8 @@ static struct bytes filter_of(struct topic_space *space, const struct mqtt_conne
                               const struct binding *binding)
 {
     const struct binding_spec *spec = &binding->spec;
-    if (!bytes_equal(binding->source->spec.name, bytes_of(mqtt_options_of(connection)->exchange)))
+    if (binding->source->is_deleted ||
+        !bytes_equal(binding->source->spec.name, bytes_of(mqtt_options_of(connection)->exchange)))
         return BYTES("");
     struct bytes filter = mqtt_binding_filter(spec->key, spec->arguments);
     if (filter.size)
