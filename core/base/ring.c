@@ -33,9 +33,28 @@ void ring_grow(struct ring *ring)
     ring->capacity = capacity;
 }
 
-static void move_item(struct ring *ring, size_t to, size_t from)
+static size_t slot_of(const struct ring *ring, size_t index)
 {
-    memcpy(ring_at(ring, to), ring_at(ring, from), ring->item_size);
+    return (ring->head + index) & (ring->capacity - 1);
+}
+
+/* Both move items in runs, each of which ends where its source or its target wraps round. */
+static void move_toward_front(struct ring *ring, size_t to, size_t from, size_t count)
+{
+    for (size_t run; count > 0; to += run, from += run, count -= run) {
+        run = MIN(count, ring->capacity - MAX(slot_of(ring, to), slot_of(ring, from)));
+        memmove(ring_at(ring, to), ring_at(ring, from), run * ring->item_size);
+    }
+}
+
+static void move_toward_back(struct ring *ring, size_t to, size_t from, size_t count)
+{
+    while (count > 0) {
+        size_t before_last = MIN(slot_of(ring, to + count - 1), slot_of(ring, from + count - 1));
+        size_t run = MIN(count, before_last + 1);
+        count -= run;
+        memmove(ring_at(ring, to + count), ring_at(ring, from + count), run * ring->item_size);
+    }
 }
 
 void *ring_insert(struct ring *ring, size_t index)
@@ -44,11 +63,9 @@ void *ring_insert(struct ring *ring, size_t index)
     ring_push(ring);
     if (index < ring->count / 2) {
         ring->head = (ring->head - 1) & (ring->capacity - 1);
-        for (size_t i = 0; i < index; i++)
-            move_item(ring, i, i + 1);
+        move_toward_front(ring, 0, 1, index);
     } else {
-        for (size_t i = ring->count - 1; i > index; i--)
-            move_item(ring, i, i - 1);
+        move_toward_back(ring, index + 1, index, ring->count - 1 - index);
     }
     return ring_at(ring, index);
 }
@@ -60,13 +77,11 @@ void ring_remove(struct ring *ring, size_t index, size_t count)
         return;
     size_t after = ring->count - index - count;
     if (index <= after) {
-        for (size_t i = index; i > 0; i--)
-            move_item(ring, i - 1 + count, i - 1);
+        move_toward_back(ring, count, 0, index);
         for (size_t i = 0; i < count; i++)
             ring_pop(ring);
     } else {
-        for (size_t i = index; i < index + after; i++)
-            move_item(ring, i, i + count);
+        move_toward_front(ring, index, index + count, after);
         ring->count -= (uint32_t)count;
     }
 }
