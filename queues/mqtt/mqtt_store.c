@@ -36,6 +36,18 @@ static void await_applied(struct mqtt_store *store, struct query *query)
     loop_defer_last(store->queue.host->loop, &store->seal);
 }
 
+/* A will that is due is retained without a check, and so may take the set past its bound. From then on, a client
+ * cannot connect with a will that would add to it. */
+static bool has_room_for_will(const struct mqtt_store *store, struct bytes record)
+{
+    struct scanner in = scanner_of(record);
+    struct message *will = record_scan_message(&in);
+    bool has_room = !will || !mqtt_envelope_of(will).retains || store->retained.size <= MQTT_STORE_SIZE_MAX ||
+                    retained_has_room(&store->retained, will, 0);
+    message_release(will);
+    return has_room;
+}
+
 /* A request's count tells whether its command has been logged. */
 static bool log_command(struct mqtt_store *store, struct query *query, const struct session_command *command)
 {
@@ -46,6 +58,10 @@ static bool log_command(struct mqtt_store *store, struct query *query, const str
         return error_set(&query->request.err, ERROR_NOT_ALLOWED,
                          "the sessions in %s have reached their limit of %zu MiB", store->queue.identity->label,
                          MQTT_STORE_SIZE_MAX / MIB);
+    if (!has_room_for_will(store, command->will))
+        return error_set(&query->request.err, ERROR_NOT_ALLOWED,
+                         "the retained messages in %s exceed their limit of %zu MiB, so no will can add to them",
+                         store->queue.identity->label, MQTT_STORE_SIZE_MAX / MIB);
     store->pending_session_size += growth;
     session_keeper_log(&store->keeper, command);
     query->request.count = 1;

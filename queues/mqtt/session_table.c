@@ -88,12 +88,19 @@ static void destroy(struct stored_session *session)
     free(session);
 }
 
+/* Takes over the reference. A due will still counts, because it stays until its queues have answered. */
+static void add_due_will(struct session_table *table, struct message *will)
+{
+    RING_PUSH(&table->due_wills, struct message *) = will;
+    table->size += message_data_size(will);
+}
+
 static void release_will(struct stored_session *session, uint64_t time)
 {
     if (!session->will)
         return;
     struct message *will = mqtt_restart_expiry(session->will, time);
-    RING_PUSH(&session->table->due_wills, struct message *) = will;
+    add_due_will(session->table, will);
     /* The members may differ in what has expired, so this one is not checked against the bound. */
     if (mqtt_envelope_of(will).retains)
         retained_put(session->table->retained, will);
@@ -159,7 +166,9 @@ static struct stored_session *apply_open(struct session_table *table, struct sto
 static void forget_sent_wills(struct session_table *table, uint64_t sent_count)
 {
     for (; table->sent_count < sent_count && table->due_wills.count; table->sent_count++) {
-        message_release(RING_AT(&table->due_wills, struct message *, 0));
+        struct message *will = RING_AT(&table->due_wills, struct message *, 0);
+        table->size -= message_data_size(will);
+        message_release(will);
         ring_pop(&table->due_wills);
     }
 }
@@ -240,7 +249,7 @@ bool session_table_restore(struct session_table *table, struct bytes saved)
     table->sent_count = scan_varint(&in);
     struct scanner wills = scanner_of(scan_long(&in));
     for (struct message *will; (will = record_scan_message(&wills));)
-        RING_PUSH(&table->due_wills, struct message *) = will;
+        add_due_will(table, will);
     while (in.rest.size) {
         uint64_t incarnation = scan_u64(&in), closed_at = scan_u64(&in);
         struct session_command command;

@@ -311,3 +311,19 @@ def test_anonymous_logins_can_be_turned_off(start):
     client.send(CONNECT, sized("MQTT") + struct.pack(">BBH", V311, 2, 0) + sized("a"))
     assert client.expect(CONNACK)[1] == 4
     Device(site.node, login=("guest", "guest"))
+
+
+def test_wills_cannot_grow_the_retained_messages_without_bound(start):
+    site = start(protocols=["mqtt"])
+    watcher, publisher = Device(site.node), Packets(site.node)
+    watcher.subscribe("wills/+")
+    for number in range(16):
+        publisher.publish(str(number), bytes((8 << 20) - 1024), qos=1, retain=True)
+        assert publisher.expect_ack(PUBACK, 1) < 0x80
+    will = {"topic": "wills/a", "payload": "x" * 32768, "retain": True}
+    Device(site.node, will=will).vanish()
+    watcher.take()
+    with pytest.raises(Ended) as ended:
+        Device(site.node, will=will | {"topic": "wills/b"})
+    assert ended.value.code == 0x97
+    Device(site.node, will=will)
