@@ -100,7 +100,7 @@ static void start_write(struct task *task)
     struct mqtt_connection *connection = saver->connection;
     struct queue *store = broker_mqtt_store(connection->base.client.vhost);
     if (!store) {
-        mqtt_refuse(connection, REASON_UNAVAILABLE, "the store of its session has been lost");
+        mqtt_refuse(connection, REASON_IMPLEMENTATION, "the store of its session has been lost");
         return;
     }
     struct session_write *write = xmalloc(sizeof *write);
