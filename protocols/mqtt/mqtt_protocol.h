@@ -25,7 +25,8 @@ struct mqtt_options {
 struct mqtt_server {
     struct connection_set set;
     struct mqtt_options options;
-    struct list departures;              /* See session.c. */
+    struct list departures; /* See session.c. */
+    size_t departure_count;
     struct buffer envelope, table, list; /* Scratch space for one message. */
 };
 

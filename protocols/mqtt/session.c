@@ -9,7 +9,7 @@
 #include "protocols/mqtt/subscription.h"
 #include "queues/mqtt/mqtt_store.h"
 
-enum { WAITING_ACKS_MAX = 4096, RETRY_DELAY = 1000 /* Milliseconds. */ };
+enum { WAITING_ACKS_MAX = 4096, DEPARTURES_MAX = 65536, RETRY_DELAY = 1000 /* Milliseconds. */ };
 
 struct waiting_ack {
     uint64_t write;
@@ -24,7 +24,7 @@ struct departure {
     struct queue_watch store;
     struct task store_gone;
     struct timer retry;
-    struct loop *loop;
+    struct mqtt_server *server;
 };
 
 static struct session_command command_of(const struct mqtt_connection *connection, enum session_action action)
@@ -199,8 +199,9 @@ static void end_departure(struct departure *departure)
     query_reset(&departure->query);
     queue_watch_end(&departure->store);
     task_cancel(&departure->store_gone);
-    timer_cancel(departure->loop, &departure->retry);
+    timer_cancel(broker_loop(departure->server->set.broker), &departure->retry);
     list_remove(&departure->in_server);
+    departure->server->departure_count--;
     free(departure);
 }
 
@@ -221,7 +222,7 @@ static void on_departed(struct task *task)
 {
     struct departure *departure = CONTAINER_OF(task, struct departure, query.request.done);
     if (request_failed(&departure->query.request))
-        timer_set(departure->loop, &departure->retry, RETRY_DELAY);
+        timer_set(broker_loop(departure->server->set.broker), &departure->retry, RETRY_DELAY);
     else
         end_departure(departure);
 }
@@ -232,7 +233,7 @@ static void depart(struct mqtt_connection *connection, struct queue *store)
     *departure = (struct departure){.query.request.done.run = on_departed,
                                     .store_gone.run = on_store_gone,
                                     .retry.fire = send_departure,
-                                    .loop = connection->base.loop};
+                                    .server = connection->server};
     struct buffer state = {0};
     struct session_command command = command_of(connection, SESSION_CLOSE);
     if (connection->saver)
@@ -243,6 +244,7 @@ static void depart(struct mqtt_connection *connection, struct queue *store)
     set_question(&departure->query, &command);
     buffer_free(&state);
     list_add(&connection->server->departures, &departure->in_server);
+    connection->server->departure_count++;
     queue_watch_begin(&departure->store, declared_queue_of(store), &departure->store_gone);
     send_departure(&departure->retry);
 }
@@ -251,7 +253,8 @@ bool mqtt_session_close(struct mqtt_connection *connection)
 {
     struct session_saver *saver = connection->saver;
     struct queue *store = connection->has_asked_store ? broker_mqtt_store(connection->base.client.vhost) : NULL;
-    if (store)
+    /* While a store is out of service, each attempt to connect would leave a departure behind. */
+    if (store && (saver || connection->server->departure_count < DEPARTURES_MAX))
         depart(connection, store);
     if (!saver)
         return false;
