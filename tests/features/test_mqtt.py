@@ -321,9 +321,9 @@ def test_wills_cannot_grow_the_retained_messages_without_bound(start):
         publisher.publish(str(number), bytes((8 << 20) - 1024), qos=1, retain=True)
         assert publisher.expect_ack(PUBACK, 1) < 0x80
     will = {"topic": "wills/a", "payload": "x" * 32768, "retain": True}
-    Device(site.node, will=will).vanish()
+    Device(site.node, lasts=True, will=will).vanish()
     watcher.take()
     with pytest.raises(Ended) as ended:
-        Device(site.node, will=will | {"topic": "wills/b"})
+        Device(site.node, lasts=True, will=will | {"topic": "wills/b"})
     assert ended.value.code == 0x97
-    Device(site.node, will=will)
+    Device(site.node, lasts=True, will=will)
