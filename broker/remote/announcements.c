@@ -5,12 +5,12 @@
 #include "broker/remote/volatile_subscriptions.h"
 #include "broker/topology/topology.h"
 
-enum { REPEAT_DELAY = 500 /* Milliseconds. */ };
+enum { LOST_BOOTS_MAX = 64, REPEAT_DELAY = 500 /* Milliseconds. */ };
 
 struct announcement_peer {
     struct list in_all;
     struct announcements *announcements;
-    uint64_t node;
+    uint64_t node, boot;
     uint64_t passed;            /* The last of this node's barriers that the peer has passed. */
     uint64_t received, passing; /* Of the peer's barriers. */
     struct request catch_up;
@@ -143,11 +143,28 @@ static void destroy_peer(struct announcement_peer *peer)
     free(peer);
 }
 
+static void note_lost(struct ring *lost_boots, uint64_t boot)
+{
+    if (lost_boots->count == LOST_BOOTS_MAX)
+        ring_pop(lost_boots);
+    RING_PUSH(lost_boots, uint64_t) = boot;
+}
+
+/* A peer that comes back with the same boot has been running meanwhile, and may have taken this node for lost. */
+static bool was_lost(const struct ring *lost_boots, uint64_t boot)
+{
+    RING_EACH (lost, lost_boots, const uint64_t)
+        if (*lost == boot)
+            return true;
+    return false;
+}
+
 static void on_peer(struct mesh_service *service, const struct peer *changed, bool up)
 {
     struct announcements *announcements = CONTAINER_OF(service, struct announcements, service);
     struct announcement_peer *peer = find_peer(announcements, changed->node.id);
     if (peer) {
+        note_lost(&announcements->lost_boots, peer->boot);
         destroy_peer(peer);
         volatile_forget_node(announcements->broker, changed->node.id);
         complete_passed(announcements);
@@ -158,18 +175,22 @@ static void on_peer(struct mesh_service *service, const struct peer *changed, bo
     peer = xmalloc(sizeof *peer);
     *peer = (struct announcement_peer){.announcements = announcements,
                                        .node = changed->node.id,
+                                       .boot = changed->node.boot,
                                        .passed = announcements->last_barrier,
                                        .catch_up.done.run = on_caught_up,
                                        .ask_to_repeat.fire = ask_to_repeat};
     list_add(&announcements->peers, &peer->in_all);
     client_ids_announce_all(announcements->broker, peer->node);
     volatile_announce_all(announcements->broker, peer->node);
+    if (was_lost(&announcements->lost_boots, peer->boot))
+        client_ids_note_partition_ended(announcements->broker);
 }
 
 void announcements_init(struct broker *broker)
 {
     struct announcements *announcements = broker->announcements;
-    *announcements = (struct announcements){broker, {receive, on_peer}, .send_barrier.run = send_barrier};
+    *announcements = (struct announcements){
+        broker, {receive, on_peer}, .lost_boots = RING_OF(uint64_t), .send_barrier.run = send_barrier};
     list_init(&announcements->peers);
     list_init(&announcements->requests);
     broker->cluster.mesh.services[MESH_ANNOUNCEMENTS] = &announcements->service;
@@ -180,5 +201,6 @@ void announcements_free(struct broker *broker)
     LIST_EACH (peer, &broker->announcements->peers, struct announcement_peer, in_all)
         destroy_peer(peer);
     hash_free(&broker->announcements->client_ids);
+    ring_free(&broker->announcements->lost_boots);
     task_cancel(&broker->announcements->send_barrier);
 }

@@ -8,6 +8,7 @@
 
 #include "cluster/mesh.h"
 #include "core/base/hash.h"
+#include "core/base/ring.h"
 #include "queues/request.h"
 
 struct broker;
@@ -28,6 +29,7 @@ struct announcements {
     struct mesh_service service;
     struct hash_table client_ids; /* See client_ids.h. */
     struct list peers;            /* The progress of the barriers with each. */
+    struct ring lost_boots;       /* Of the peers whose links went down most recently. */
     struct list requests;
     uint64_t last_barrier;
     bool has_news; /* Something has been announced since the last barrier. */

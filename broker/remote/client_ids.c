@@ -62,3 +62,9 @@ void client_ids_announce_all(struct broker *broker, uint64_t node)
     HASH_EACH (claim, &broker->announcements->client_ids, struct client_id_claim, by_names)
         announce_claim(broker, node, claim, false);
 }
+
+void client_ids_note_partition_ended(struct broker *broker)
+{
+    HASH_EACH (claim, &broker->announcements->client_ids, struct client_id_claim, by_names)
+        claim->partition_ended(claim);
+}

@@ -8,8 +8,9 @@
 struct client_id_claim {
     struct hash_link by_names;
     void (*lost)(struct client_id_claim *claim); /* Must call client_ids_release(). */
-    uint64_t rank;                               /* Rises with time. */
-    bool is_established;                         /* Its owner sets this after announcements_await(). */
+    void (*partition_ended)(struct client_id_claim *claim);
+    uint64_t rank;       /* Rises with time. */
+    bool is_established; /* Its owner sets this after announcements_await(). */
 };
 
 /* Both names have at most 255 bytes. */
@@ -20,3 +21,4 @@ void client_ids_release(struct broker *broker, struct client_id_claim *claim);
 /* For announcements.c. */
 void client_ids_receive(struct broker *broker, uint64_t node, struct scanner *in);
 void client_ids_announce_all(struct broker *broker, uint64_t node);
+void client_ids_note_partition_ended(struct broker *broker);

@@ -135,6 +135,12 @@ static void on_taken_over(struct client_id_claim *claim)
     connection_drop(&connection->base, NULL);
 }
 
+/* The store may have closed the session and published its will. A write then fails, which ends the connection. */
+static void on_partition_ended(struct client_id_claim *claim)
+{
+    mqtt_session_note_change(CONTAINER_OF(claim, struct mqtt_connection, claim));
+}
+
 static void on_timed_out(struct connection *base)
 {
     send_disconnect(mqtt_connection_of(base), REASON_KEEP_ALIVE_TIMEOUT, "the client has been silent for too long");
@@ -319,7 +325,7 @@ void mqtt_server_accept(struct mqtt_server *server, struct link *link)
     *connection = (struct mqtt_connection){
         .server = server,
         .session = {&connection->base.client, &connection->base, .number = 1},
-        .claim.lost = on_taken_over,
+        .claim = {.lost = on_taken_over, .partition_ended = on_partition_ended},
         .end.run = end,
         .subscriptions = RING_OF(struct mqtt_subscription),
         .direct.deliver = mqtt_deliver_volatile,

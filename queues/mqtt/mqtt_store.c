@@ -90,6 +90,8 @@ static bool answer_session(struct mqtt_store *store, struct query *query)
         return !log_command(store, query, &command);
     if (command.action != SESSION_CLOSE && !session_is_owned_by(session, command.owner)) {
         error_format(err, ERROR_CONFLICT, "another connection has taken over the session");
+    } else if (command.action != SESSION_CLOSE && session->closed_at) {
+        error_format(err, ERROR_UNAVAILABLE, "the session was closed while its node was out of reach");
     } else if (command.action == SESSION_OPEN) {
         buffer_add_u64(&query->answer, session->incarnation);
         buffer_add(&query->answer, session->state);

@@ -36,7 +36,7 @@ struct mqtt_store_counts mqtt_store_count(struct queue *queue);
 /* The numbers are stored. Clients ask for the first three, and the leader logs the others by itself. */
 enum session_action {
     SESSION_OPEN = 1, /* The connection becomes the owner. If the session would end with it, none is created. */
-    SESSION_SAVE,     /* Fails with ERROR_CONFLICT unless the connection is the owner. */
+    SESSION_SAVE,     /* Fails unless the connection is the owner (ERROR_CONFLICT), or if the session is closed. */
     SESSION_CLOSE,    /* Starts the clocks of the will and of the expiry. */
     SESSION_CHECK,    /* Acts on the clocks that have run out. */
     SESSION_WILL_SENT,

@@ -167,6 +167,22 @@ def test_sessions_retained_messages_and_wills_outlive_their_node(site):
         victim.start()
 
 
+def test_a_client_whose_will_was_published_in_a_partition_is_disconnected(tmp_path):
+    with running(tmp_path, count=3, protocols=["mqtt"]) as site:
+        watcher, cut_off = Device(site.nodes[0], lasts=True), site.nodes[2]
+        watcher.subscribe("wills")
+        device = Device(cut_off, lasts=True, will={"topic": "wills", "payload": "lost"})
+        cut_off.process.send_signal(signal.SIGSTOP)
+        try:
+            watcher.expect("lost")
+        finally:
+            cut_off.process.send_signal(signal.SIGCONT)
+        assert device.await_end() == 0x83
+        assert reconnect(cut_off, device.id, lasts=True).is_resumed
+        watcher.publish("wills", "end")
+        watcher.expect("end")
+
+
 def test_qos_0_reaches_a_subscriber_from_a_node_that_has_come_back(tmp_path):
     with running(tmp_path, count=3, protocols=["mqtt"]) as site:
         device = Device(site.nodes[1])
