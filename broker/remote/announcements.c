@@ -165,9 +165,11 @@ static void on_peer(struct mesh_service *service, const struct peer *changed, bo
     struct announcement_peer *peer = find_peer(announcements, changed->node.id);
     if (peer) {
         note_lost(&announcements->lost_boots, peer->boot);
-        destroy_peer(peer);
-        volatile_forget_node(announcements->broker, changed->node.id);
+        volatile_forget_node(announcements->broker, peer->node);
+        /* No barrier waits for a node that is down. */
+        peer->passed = UINT64_MAX;
         complete_passed(announcements);
+        destroy_peer(peer);
     }
     /* A cluster with an older node takes no MQTT clients. */
     if (!up || changed->version < FEATURE_VERSION_2)

@@ -270,7 +270,8 @@ def test_withdrawing_a_permission_closes_a_subscriber(shared, connect, topic):
 @pytest.mark.parametrize("client_id, wildcard", [("*", "+"), ("#", "#")])
 def test_a_client_id_is_no_wildcard_in_a_topic_permission(shared, connect, client_id, wildcard):
     user = shared.user(".*", ".*", ".*")
-    shared.api("PUT", f"topic-permissions/%2F/{user}", {"exchange": "amq.topic", "write": "", "read": r"^d\.{client_id}$"})
+    shared.api("PUT", f"topic-permissions/%2F/{user}",
+               {"exchange": "amq.topic", "write": "", "read": r"^d\.{client_id}$"})
     assert connect(client_id, login=(user, user)).subscribe(f"d/{wildcard}", 0) == 0x87
 
 
