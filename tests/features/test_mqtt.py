@@ -121,6 +121,17 @@ def test_a_group_keeps_messages_for_a_session_and_ends_with_the_last(shared, con
     again.expect("new")
 
 
+def test_a_member_that_starts_anew_can_join_again_at_once(shared, connect, topic):
+    publisher = connect()
+    for number in range(12):
+        member = Packets(shared.site.nodes[number // 2 % 3], topic, lasts=number % 3 == 0)
+        shared.clients.append(member)
+        assert member.subscribe(f"$share/g/{topic}") == [1]
+        publisher.publish(topic, str(number))
+        while (message := member.take()).payload != str(number):
+            member.ack(PUBACK, message.id)
+
+
 # ---- Sessions and QoS 2 ----
 
 @pytest.mark.parametrize("version", [V311, V5])
@@ -256,6 +267,14 @@ def test_withdrawing_a_permission_closes_a_subscriber(shared, connect, topic):
     assert device.await_end() == 0x87
 
 
+@pytest.mark.parametrize("client_id, wildcard", [("*", "+"), ("#", "#")])
+def test_a_client_id_is_no_wildcard_in_a_topic_permission(shared, connect, client_id, wildcard):
+    user = shared.user(".*", ".*", ".*")
+    shared.api("PUT", f"topic-permissions/%2F/{user}",
+               {"exchange": "amq.topic", "write": "", "read": r"^d\.{client_id}$"})
+    assert connect(client_id, login=(user, user)).subscribe(f"d/{wildcard}", 0) == 0x87
+
+
 # ---- On a node of its own ----
 
 def test_qos_0_writes_nothing(start):
@@ -293,3 +312,19 @@ def test_anonymous_logins_can_be_turned_off(start):
     client.send(CONNECT, sized("MQTT") + struct.pack(">BBH", V311, 2, 0) + sized("a"))
     assert client.expect(CONNACK)[1] == 4
     Device(site.node, login=("guest", "guest"))
+
+
+def test_wills_cannot_grow_the_retained_messages_without_bound(start):
+    site = start(protocols=["mqtt"])
+    watcher, publisher = Device(site.node), Packets(site.node)
+    watcher.subscribe("wills/+")
+    for number in range(16):
+        publisher.publish(str(number), bytes((8 << 20) - 1024), qos=1, retain=True)
+        assert publisher.expect_ack(PUBACK, 1) < 0x80
+    will = {"topic": "wills/a", "payload": "x" * 32768, "retain": True}
+    Device(site.node, lasts=True, will=will).vanish()
+    watcher.take()
+    with pytest.raises(Ended) as ended:
+        Device(site.node, lasts=True, will=will | {"topic": "wills/b"})
+    assert ended.value.code == 0x97
+    Device(site.node, lasts=True, will=will)
