@@ -33,7 +33,8 @@ def test_each_version_carries_messages_and_is_listed(broker, connect, publisher,
 
 def test_the_connack_gives_the_limits(connect):
     granted = connect(SessionExpiryInterval=0xFFFFFFFF).granted
-    assert (granted.TopicAliasMaximum, granted.MaximumPacketSize, granted.SessionExpiryInterval) == (16, 16 << 20, 86400)
+    assert (granted.TopicAliasMaximum, granted.MaximumPacketSize) == (16, 16 << 20)
+    assert granted.SessionExpiryInterval == 86400
 
 
 def test_an_empty_client_id_is_replaced(connect):
@@ -81,7 +82,8 @@ def test_publishing_needs_the_exchange(broker, connect, topic):
 
 
 @pytest.mark.parametrize("qos", [0, 1])
-@pytest.mark.parametrize("missing", [{"configure": ""}, {"write": "^amq"}, {"read": "^amq"}, {"read": "^mqtt"}], ids=str)
+@pytest.mark.parametrize("missing", [{"configure": ""}, {"write": "^amq"}, {"read": "^amq"}, {"read": "^mqtt"}],
+                         ids=str)
 def test_subscribing_needs_the_queue_and_the_exchange(broker, connect, topic, qos, missing):
     user = broker.user(**{"configure": ".*", "write": ".*", "read": ".*", **missing})
     device = connect(login=(user, user))

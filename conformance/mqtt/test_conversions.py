@@ -48,7 +48,7 @@ def test_from_amqp_091(broker, connect, topic):
 def test_to_amqp_10(broker, publisher, topic, kind, correlation):
     address = bound_queue(broker, topic, kind)
     publisher.publish(f"{topic}/a", "a", **PROPERTIES | {"CorrelationData": correlation})
-    received = broker.connect().receiver(address, **({"filters": FIRST} if kind == "stream" else {})).expect("a").message
+    received = broker.connect().receiver(address, filters=FIRST if kind == "stream" else {}).expect("a").message
     assert (received.durable, received.content_type, received.correlation_id) == (True, "text/plain", correlation)
     assert (received.reply_to, received.properties) == ("/exchanges/amq.topic/re.ply", {"colour": "red"})
     assert {"x-size": "9", "x-routing-key": f"{topic}.a"}.items() <= received.annotations.items()

@@ -101,8 +101,8 @@ def test_identifiers_and_retain_as_published(connect, publisher, topic, qos):
     device.subscribe(f"{topic}/a", qos, identifier=268435455, retainAsPublished=True)
     publisher.publish(f"{topic}/a", "a", retain=True)
     publisher.publish(f"{topic}/b", "b", retain=True)
-    assert [(sorted(message.properties.SubscriptionIdentifier), message.retain) for message in device.expect("a b")] == [
-        ([5, 268435455], True), ([5], False)]
+    seen = [(sorted(message.properties.SubscriptionIdentifier), message.retain) for message in device.expect("a b")]
+    assert seen == [([5, 268435455], True), ([5], False)]
 
 
 def test_aliases_work_in_both_directions(broker, connect, topic):

@@ -161,7 +161,7 @@ static void recheck_permissions(struct client *client)
     struct mqtt_connection *connection = mqtt_connection_of(connection_of(client));
     struct error err;
     client->is_rechecking = true;
-    if (connection->is_accepted && !mqtt_check_subscriptions(connection, &err))
+    if (!mqtt_check_subscriptions(connection, &err))
         mqtt_fail_with(connection, &err);
     client->is_rechecking = false;
 }

@@ -1,9 +1,7 @@
 #include "protocols/mqtt/deliverer.h"
 
 #include "broker/broker.h"
-#include "broker/ops/mqtt_operations.h"
-#include "core/message/record.h"
-#include "protocols/mqtt/delivery.h"
+#include "protocols/mqtt/retained_search.h"
 #include "protocols/mqtt/session.h"
 
 /* What a subscriber with QoS 0 may be behind by. Nothing else holds its messages, and it must not hold up publishers.
@@ -12,16 +10,10 @@
 
 enum { REDELIVERY_TIMEOUT = 10 * 60 * 1000 /* Milliseconds. */ };
 
-struct retained_search {
-    struct query query;
-    struct mqtt_deliverer *deliverer;
-    struct name after; /* The last topic that the store has looked at. */
-};
-
 static void flush(struct task *task);
 static const struct receiver_ops receiver_ops;
 
-static struct mqtt_deliverer *deliverer_of(struct mqtt_connection *connection)
+struct mqtt_deliverer *mqtt_deliverer_of(struct mqtt_connection *connection)
 {
     if (connection->deliverer)
         return connection->deliverer;
@@ -52,7 +44,7 @@ static size_t cost_of(const struct mqtt_delivery *delivery)
     return sizeof *delivery + sizeof *delivery->message + message_data_size(delivery->message);
 }
 
-static void hold(struct mqtt_deliverer *deliverer, struct ring *ring, const struct mqtt_delivery *delivery)
+void mqtt_deliverer_hold(struct mqtt_deliverer *deliverer, struct ring *ring, const struct mqtt_delivery *delivery)
 {
     RING_PUSH(ring, struct mqtt_delivery) = *delivery;
     message_hold(delivery->message);
@@ -85,75 +77,6 @@ static bool may_send_at_once(const struct mqtt_connection *connection)
            (!deliverer || (deliverer->held_size == 0 && deliverer->searches.count == 0));
 }
 
-/* ---- Retained messages ---- */
-
-static void end_search(struct mqtt_deliverer *deliverer)
-{
-    if (deliverer->search)
-        query_reset(&deliverer->search->query);
-    free(deliverer->search);
-    deliverer->search = NULL;
-    bytes_free(RING_AT(&deliverer->searches, struct mqtt_subscription, 0).filter);
-    ring_pop(&deliverer->searches);
-    if (deliverer->searches.count == 0)
-        ring_free(&deliverer->searches);
-}
-
-static void on_found(struct task *task)
-{
-    struct retained_search *search = CONTAINER_OF(task, struct retained_search, query.request.done);
-    struct mqtt_deliverer *deliverer = search->deliverer;
-    struct mqtt_connection *connection = deliverer->connection;
-    if (request_failed(&search->query.request)) {
-        mqtt_fail_with(connection, &search->query.request.err);
-        return;
-    }
-    struct scanner in = scanner_of(buffer_bytes(&search->query.answer));
-    search->after = name_copy(scan_short(&in));
-    for (struct message *message; (message = record_scan_message(&in)); message_release(message)) {
-        struct mqtt_delivery delivery = mqtt_delivery_for(ring_first(&deliverer->searches), message);
-        delivery.retains = true;
-        session_count(&connection->session, delivery.qos ? COUNT_DELIVER : COUNT_DELIVER_NO_ACK, 1);
-        hold(deliverer, &deliverer->retained, &delivery);
-    }
-    if (search->after.size == 0)
-        end_search(deliverer);
-    mqtt_deliverer_resume(connection);
-}
-
-static void continue_search(struct mqtt_deliverer *deliverer)
-{
-    struct queue *store = broker_mqtt_store(deliverer->connection->base.client.vhost);
-    while (!store && deliverer->searches.count)
-        end_search(deliverer);
-    if (!deliverer->searches.count || deliverer->retained.count || deliverer->admitted.count ||
-        (deliverer->search && request_is_pending(&deliverer->search->query.request)))
-        return;
-    if (!deliverer->search) {
-        deliverer->search = xmalloc(sizeof *deliverer->search);
-        *deliverer->search = (struct retained_search){.query = {.request.done.run = on_found, .kind = QUERY_RETAINED},
-                                                      .deliverer = deliverer};
-    }
-    struct query *query = &deliverer->search->query;
-    query_reset(query);
-    buffer_add_short(&query->question, RING_AT(&deliverer->searches, struct mqtt_subscription, 0).filter);
-    buffer_add_short(&query->question, name_bytes(&deliverer->search->after));
-    queue_ask(store, query);
-}
-
-void mqtt_deliverer_add_retained(struct mqtt_connection *connection, const struct mqtt_subscription *subscription)
-{
-    if (!broker_mqtt_store(connection->base.client.vhost))
-        return;
-    struct ring *searches = &deliverer_of(connection)->searches;
-    if (searches->count >= 2 * SUBSCRIPTIONS_MAX) {
-        mqtt_refuse(connection, REASON_QUOTA, "it subscribes faster than it takes retained messages");
-        return;
-    }
-    RING_PUSH(searches, struct mqtt_subscription) = (struct mqtt_subscription){
-        .filter = bytes_copy(subscription->filter), .id = subscription->id, .qos = subscription->qos};
-}
-
 /* ---- Sending ---- */
 
 static void settle(struct mqtt_deliverer *deliverer, uint64_t tag, uint64_t identity, enum outcome outcome)
@@ -175,8 +98,9 @@ static void release(struct mqtt_deliverer *deliverer, struct flight *flight)
  */
 static void assign_id(struct mqtt_deliverer *deliverer, struct mqtt_delivery *delivery)
 {
-    delivery->id = in_flight_add(&deliverer->in_flight, (struct flight){delivery->tag, delivery->identity,
-                                                                        delivery->position, .qos = delivery->qos});
+    delivery->id = in_flight_add(&deliverer->in_flight,
+                                 (struct flight){delivery->tag, delivery->identity, delivery->position,
+                                                 .qos = delivery->qos, .is_retained = delivery->is_retained});
 }
 
 static bool has_window(const struct mqtt_deliverer *deliverer, const struct mqtt_delivery *delivery)
@@ -257,9 +181,10 @@ static void flush(struct task *task)
             settle(deliverer, delivery.tag, 0, OUTCOME_ACK);
     }
     bool had_searches = deliverer->searches.count;
-    continue_search(deliverer);
+    mqtt_retained_continue(deliverer);
     if (had_searches && !deliverer->searches.count)
         mqtt_deliverer_resume(connection);
+    mqtt_retained_note_progress(deliverer);
     receiver_set_blocked(&deliverer->receiver, deliverer->held_size >= LINK_OUTPUT_HIGH);
 }
 
@@ -280,7 +205,7 @@ bool mqtt_deliver_volatile(struct volatile_subscriber *subscriber, struct messag
         return true;
     session_count(&connection->session, COUNT_DELIVER_NO_ACK, 1);
     if (!may_send_at_once(connection)) {
-        hold(deliverer_of(connection), &deliverer_of(connection)->live, &delivery);
+        mqtt_deliverer_hold(mqtt_deliverer_of(connection), &mqtt_deliverer_of(connection)->live, &delivery);
         return true;
     }
     mqtt_delivery_send(connection, &delivery);
@@ -351,7 +276,7 @@ static void deliver(struct session_consumer *consumer, uint64_t tag, const struc
     }
     if (delivery.id)
         in_flight_remove(&deliverer->in_flight, ring_last(&deliverer->in_flight.flights));
-    hold(deliverer, &deliverer->live, &delivery);
+    mqtt_deliverer_hold(deliverer, &deliverer->live, &delivery);
 }
 
 static struct mqtt_connection *connection_with(const struct receiver *receiver)
@@ -387,7 +312,7 @@ bool mqtt_deliverer_consume(struct mqtt_connection *connection, struct bytes que
 {
     if (mqtt_deliverer_consumes(connection, subscription))
         return true;
-    struct receiver *receiver = &deliverer_of(connection)->receiver;
+    struct receiver *receiver = &mqtt_deliverer_of(connection)->receiver;
     struct consume_request wanted = {
         queue,
         tag_for(subscription),
@@ -432,6 +357,8 @@ void mqtt_deliverer_receive_ack(struct mqtt_connection *connection, enum packet_
                is_failure && !done.is_released ? OUTCOME_REJECT : OUTCOME_ACK);
         mqtt_deliverer_resume(connection);
     }
+    if (flight)
+        mqtt_retained_note_progress(deliverer);
 }
 
 /* ---- The session ---- */
@@ -443,19 +370,31 @@ void mqtt_deliverer_start(struct mqtt_connection *connection)
     RING_EACH (flight, &connection->deliverer->in_flight.flights, const struct flight)
         if (flight->is_released)
             mqtt_send_ack(connection, PACKET_PUBREL, flight->id, REASON_SUCCESS);
+    for (struct scanner names = scanner_of(connection->deliverer->restored); names.rest.size;)
+        mqtt_retained_add(connection, scan_short(&names));
+    bytes_free(connection->deliverer->restored);
+    connection->deliverer->restored = (struct bytes){0};
     mqtt_deliverer_resume(connection);
 }
 
+/* The flights, and then the name of each subscription that awaits retained messages. */
 void mqtt_deliverer_save(const struct mqtt_connection *connection, struct buffer *out)
 {
-    if (connection->deliverer)
-        in_flight_save(&connection->deliverer->in_flight, out);
+    if (!connection->deliverer)
+        return;
+    in_flight_save(&connection->deliverer->in_flight, out);
+    buffer_add(out, connection->deliverer->restored);
+    RING_EACH (subscription, &connection->subscriptions, const struct mqtt_subscription)
+        if (subscription->awaits_retained)
+            buffer_add_short(out, subscription->name);
 }
 
 void mqtt_deliverer_restore(struct mqtt_connection *connection, struct scanner *in)
 {
     if (in->rest.size)
-        in_flight_restore(&deliverer_of(connection)->in_flight, in);
+        in_flight_restore(&mqtt_deliverer_of(connection)->in_flight, in);
+    if (in->rest.size)
+        connection->deliverer->restored = bytes_copy(in->rest);
 }
 
 void mqtt_deliverer_stop(struct mqtt_connection *connection)
@@ -464,8 +403,7 @@ void mqtt_deliverer_stop(struct mqtt_connection *connection)
     if (!deliverer)
         return;
     receiver_close(&deliverer->receiver);
-    while (deliverer->searches.count)
-        end_search(deliverer);
+    mqtt_retained_stop(deliverer);
     struct ring *rings[] = {&deliverer->live, &deliverer->retained, &deliverer->admitted};
     for (size_t i = 0; i < LENGTH(rings); i++)
         while (rings[i]->count)
@@ -478,8 +416,10 @@ void mqtt_deliverer_close(struct mqtt_connection *connection)
     RING_EACH (topic, &connection->aliases, struct bytes)
         bytes_free(*topic);
     ring_free(&connection->aliases);
-    if (connection->deliverer)
+    if (connection->deliverer) {
         in_flight_free(&connection->deliverer->in_flight);
+        bytes_free(connection->deliverer->restored);
+    }
     free(connection->deliverer);
     connection->deliverer = NULL;
 }

@@ -2,8 +2,8 @@
  * messages. Each delivery goes out in order once the client's window, the link and the session allow it. */
 #pragma once
 
+#include "protocols/mqtt/delivery.h"
 #include "protocols/mqtt/in_flight.h"
-#include "protocols/mqtt/subscription.h"
 
 struct mqtt_deliverer {
     struct mqtt_connection *connection;
@@ -15,10 +15,16 @@ struct mqtt_deliverer {
     size_t held_size;               /* Of all three. */
     struct ring searches;           /* Of struct mqtt_subscription: those whose retained messages are still due. */
     struct retained_search *search; /* NULL unless the first of them has begun. */
-    uint64_t give_up_at;            /* On the messages that should come again. Zero while there are none. */
+    bool awaits_retained, has_saved_retained; /* Some subscription does; a write of the session says so. */
+    struct bytes restored;                    /* Their names, from the stored state until the CONNACK. */
+    uint64_t give_up_at;                      /* On the messages that should come again. Zero while there are none. */
     struct task flush;
 };
 
+/* Creates it at the first call. */
+struct mqtt_deliverer *mqtt_deliverer_of(struct mqtt_connection *connection);
+/* Adds the delivery to one of the deliverer's rings, and holds its message. */
+void mqtt_deliverer_hold(struct mqtt_deliverer *deliverer, struct ring *ring, const struct mqtt_delivery *delivery);
 bool mqtt_deliver_volatile(struct volatile_subscriber *subscriber, struct message *message);
 
 /* For the queue of that subscription. The first leaves the request alone unless the queue is on another node. */
@@ -27,7 +33,6 @@ bool mqtt_deliverer_consume(struct mqtt_connection *connection, struct bytes que
 void mqtt_deliverer_start_consumer(struct mqtt_connection *connection);
 bool mqtt_deliverer_consumes(const struct mqtt_connection *connection, const struct mqtt_subscription *subscription);
 void mqtt_deliverer_cancel(struct mqtt_connection *connection, const struct mqtt_subscription *subscription);
-void mqtt_deliverer_add_retained(struct mqtt_connection *connection, const struct mqtt_subscription *subscription);
 
 /* Nothing is sent while the connection has a procedure. Call the first after the CONNACK, and the second whenever
  * something that deliveries wait for has happened. */

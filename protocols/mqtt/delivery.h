@@ -12,6 +12,7 @@ struct mqtt_delivery {
     uint16_t id;
     uint8_t qos;
     bool retains, is_duplicate;
+    bool is_retained; /* It comes from the retained messages. */
     bool is_unwanted; /* It is the client's own message, or is too large for it. */
 };
 

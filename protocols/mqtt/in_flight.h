@@ -16,6 +16,7 @@ struct flight {
     uint16_t id;
     uint8_t qos;
     bool is_released; /* The client has sent its PUBREC. */
+    bool is_retained; /* It comes from the retained messages. This is not saved. */
     bool is_awaited;  /* It is from an earlier connection, and its message has not come again yet. */
 };
 

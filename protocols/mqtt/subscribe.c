@@ -5,7 +5,7 @@
 #include "core/base/logger.h"
 #include "core/message/expiration.h"
 #include "core/message/table.h"
-#include "protocols/mqtt/deliverer.h"
+#include "protocols/mqtt/retained_search.h"
 #include "protocols/mqtt/session.h"
 #include "protocols/mqtt/subscription.h"
 
@@ -183,17 +183,24 @@ static bool unbind_former(struct procedure *procedure, const struct mqtt_subscri
             volatile_unsubscribe(&connection->direct, former->filter);
         return true;
     }
-    struct buffer kept = {0};
-    if (successor && !former->qos == !successor->qos)
-        mqtt_add_binding_arguments(&kept, connection, successor);
-    const struct binding *binding = mqtt_find_binding(connection, former, buffer_bytes(&kept));
-    buffer_free(&kept);
-    struct name queue = mqtt_queue_for(connection, former);
-    return !binding ||
-           broker_unbind(procedure_client(procedure),
-                         (struct binding_names){binding->source->spec.name, DESTINATION_QUEUE, name_bytes(&queue),
-                                                binding->spec.key, binding->spec.arguments},
-                         procedure_request(procedure));
+    /* A connection that ended while it changed the subscription has left a second binding, perhaps to the other queue.
+     */
+    for (struct mqtt_subscription stale = {former->name, former->filter, .qos = 0}; stale.qos <= 1; stale.qos++) {
+        struct buffer kept = {0};
+        if (successor && MIN(successor->qos, 1) == stale.qos)
+            mqtt_add_binding_arguments(&kept, connection, successor);
+        const struct binding *binding = mqtt_find_binding(connection, &stale, buffer_bytes(&kept));
+        buffer_free(&kept);
+        if (!binding)
+            continue;
+        struct name queue = mqtt_queue_for(connection, &stale);
+        struct binding_names names = {binding->source->spec.name, DESTINATION_QUEUE, name_bytes(&queue),
+                                      binding->spec.key, binding->spec.arguments};
+        bool is_started = broker_unbind(procedure_client(procedure), names, procedure_request(procedure));
+        procedure->next -= is_started;
+        return is_started;
+    }
+    return true;
 }
 
 static bool replace_former(struct procedure *procedure)
@@ -217,12 +224,15 @@ static bool remember(struct procedure *procedure)
     struct mqtt_connection *connection = connection_in(procedure);
     const struct mqtt_subscription *subscription = &own_of(procedure)->subscription;
     bool is_new = !mqtt_subscriptions_find(connection, subscription->name);
+    /* The permission may have been withdrawn since the first step. From now on that is noticed. */
+    if (!mqtt_check_subscription(connection, subscription, procedure_error(procedure)))
+        return false;
     mqtt_subscriptions_put(connection, subscription);
     if (mqtt_is_shared(subscription))
         mqtt_session_await_saved(connection, procedure_request(procedure));
     else if (subscription->retain_handling == RETAINED_ALWAYS ||
              (subscription->retain_handling == RETAINED_IF_NEW && is_new))
-        mqtt_deliverer_add_retained(connection, subscription);
+        mqtt_retained_add(connection, subscription->name);
     return true;
 }
 

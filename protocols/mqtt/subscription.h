@@ -18,6 +18,7 @@ struct mqtt_subscription {
     uint32_t id;         /* Zero for none. */
     uint8_t qos, retain_handling;
     bool no_local, keeps_retain;
+    bool awaits_retained; /* The client may not have acknowledged all its retained messages. */
 };
 
 /* A procedure whose steps are about one queue, and perhaps about a subscription that it is to serve. */

@@ -229,7 +229,8 @@ class Packets:
 
     def subscribe(self, *topic_filters, qos=1):
         """Returns the result of each."""
-        self.send(SUBSCRIBE, b"\0\1" + self.no_properties + b"".join(sized(one) + bytes([qos]) for one in topic_filters))
+        wanted = b"".join(sized(one) + bytes([qos]) for one in topic_filters)
+        self.send(SUBSCRIBE, b"\0\1" + self.no_properties + wanted)
         return list(self.expect(SUBACK)[-len(topic_filters):])
 
     def message_in(self, received):

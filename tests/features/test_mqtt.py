@@ -81,6 +81,19 @@ def test_more_retained_messages_than_one_answer_holds(connect, topic):
     assert [int(message.payload[:3]) for message in device.take(count)] == list(range(count))
 
 
+@pytest.mark.parametrize("qos", [1, 2])
+def test_a_retained_message_comes_again_until_it_is_acknowledged(connect, topic, qos):
+    publisher, client = connect(), connect(topic, kind=Packets, lasts=True)
+    publisher.publish(topic, "kept", qos, retain=True)
+    client.subscribe(topic, qos=qos)
+    assert client.take().payload == "kept"
+    device = connect(topic, lasts=True)
+    assert device.expect("kept").retain
+    device.unsubscribe("other")
+    publisher.publish(topic, "live")
+    connect(topic, lasts=True).expect("live")
+
+
 # ---- Shared subscriptions ----
 
 def test_each_group_gets_each_message_once(connect, topic):
