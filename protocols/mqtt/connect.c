@@ -166,12 +166,12 @@ static struct declared_queue *find_queue(struct procedure *procedure)
     return declared_queue_find(procedure_client(procedure)->vhost, name_bytes(&own_of(procedure)->base.queue));
 }
 
-/* An exclusive queue is that of an earlier connection, whose node is out of reach. */
+/* An exclusive queue is that of an earlier connection, whose node is out of reach or has just deleted it. */
 static bool delete_former_queue(struct procedure *procedure)
 {
     struct client *client = procedure_client(procedure);
     struct declared_queue *queue = find_queue(procedure);
-    if (queue->owner)
+    if (queue && queue->owner)
         declared_queue_discard(client->broker, queue);
     return broker_delete_queue(client, name_bytes(&own_of(procedure)->base.queue), (struct delete_conditions){0},
                                procedure_request(procedure));

@@ -1,4 +1,5 @@
 """What Leveret's MQTT does beyond RabbitMQ's, its bounds, and bad input. conformance/mqtt has the rest."""
+import concurrent.futures
 import contextlib
 import struct
 
@@ -177,6 +178,17 @@ def test_a_takeover_that_goes_on_with_the_session_sends_no_will(connect, topic):
     device = connect(lasts=True, will={"topic": topic, "payload": "first"})
     connect(device.id, lasts=True, will={"topic": topic, "payload": "second"}).vanish()
     watcher.expect("second")
+
+
+def test_takeovers_meet_the_deletion_of_their_former_queues(shared, connect, topic):
+    def take_over(number):
+        for turn in range(15):
+            client = Packets(shared.site.nodes[turn // 2 % 3], f"{topic}-{number}")
+            shared.clients.append(client)
+            assert client.subscribe(topic) == [1]
+    connect(lasts=True)
+    with concurrent.futures.ThreadPoolExecutor(12) as pool:
+        list(pool.map(take_over, range(12)))
 
 
 def test_a_long_client_id_has_a_session_of_its_own(connect, topic):
