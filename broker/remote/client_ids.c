@@ -51,6 +51,7 @@ void client_ids_receive(struct broker *broker, uint64_t node, struct scanner *in
     if (!own)
         return;
     bool is_later = rank == own->rank ? node > nodes_own_id(broker) : rank > own->rank;
+    own->is_superseded = is_later && !is_new;
     if (is_later || (is_new && own->is_established))
         own->lost(own);
     else

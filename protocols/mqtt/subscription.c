@@ -226,12 +226,20 @@ static void end_session(struct mqtt_connection *connection)
     }
 }
 
+/* While its node was out of reach, the client may have begun a session elsewhere, which has the same bindings and
+ * queues. They are then left to expire, since removing them would take that session's messages. */
+static bool may_have_successor(const struct mqtt_connection *connection)
+{
+    return connection->claim.is_superseded ||
+           !broker_check_mqtt_available(connection->base.client.broker, &(struct error){0});
+}
+
 void mqtt_subscriptions_close(struct mqtt_connection *connection)
 {
     if (connection->direct.queue)
         session_protocol_counts(&connection->session)->consumers--;
     volatile_unsubscribe(&connection->direct, (struct bytes){0});
-    if (connection->is_accepted && connection->expiry == 0)
+    if (connection->is_accepted && connection->expiry == 0 && !may_have_successor(connection))
         end_session(connection);
     RING_EACH (subscription, &connection->subscriptions, struct mqtt_subscription)
         bytes_free(subscription->name);

@@ -10,6 +10,7 @@ import pytest
 
 from harness import PATIENCE, eventually, running
 from mqtt import HANGUP, PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL, Device, Ended, Packets
+from wire import await_hangup
 
 FIRST_SEED = int(os.environ.get("LEVERET_SEED", 1))
 SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("LEVERET_SEEDS", 1)))
@@ -176,3 +177,24 @@ def test_qos_0_reaches_a_subscriber_from_a_node_that_has_come_back(tmp_path):
         publisher = reconnect(site.nodes[2])
         publisher.publish("a/b", "a", 0)
         device.expect("a")
+
+
+def test_a_paused_node_does_not_end_the_next_session_of_its_client(tmp_path):
+    with running(tmp_path, count=3, protocols=["mqtt"]) as site:
+        other, paused = site.nodes[1:]
+        names = "closed", "open"
+        former = [Packets(paused, name) for name in names]
+        for client, name in zip(former, names):
+            client.subscribe(f"$share/g/{name}")
+        paused.process.send_signal(signal.SIGSTOP)
+        try:
+            former[0].close()
+            members = [reconnect(other, name, kind=Packets, lasts=True) for name in names]
+            for member, name in zip(members, names):
+                member.subscribe(f"$share/g/{name}")
+                Device(other).publish(name, "kept")
+        finally:
+            paused.process.send_signal(signal.SIGCONT)
+        await_hangup(former[1].socket)
+        for name in names:
+            reconnect(paused, name, lasts=True).expect("kept")
