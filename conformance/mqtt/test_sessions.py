@@ -73,6 +73,14 @@ def test_a_disconnect_may_shorten_the_session(broker, connect, topic, expiry):
     eventually(lambda: queue_of(broker, device).status == 404)
 
 
+def test_a_session_whose_queue_is_deleted_is_not_present(broker, connect, topic):
+    device = connect(lasts=True)
+    device.subscribe(topic)
+    device.disconnect()
+    broker.api("DELETE", f"queues/%2F/mqtt-subscription-{device.id}qos1")
+    assert not connect(device.id, lasts=True).is_resumed
+
+
 def test_a_short_session_ends_with_its_connection(broker, connect, topic):
     device = connect()
     device.subscribe(topic)

@@ -154,10 +154,19 @@ static bool open_session(struct procedure *procedure)
     return true;
 }
 
+/* A client that was told that its session is present would not subscribe again. So the session is opened afresh. */
 static bool restore_session(struct procedure *procedure)
 {
-    own_of(procedure)->is_session_present =
-        mqtt_session_restore(connection_in(procedure), buffer_bytes(&procedure->query.answer));
+    struct mqtt_connection *connection = connection_in(procedure);
+    struct bytes answer = buffer_bytes(&procedure->query.answer);
+    if (connection->is_clean_start || !mqtt_session_has_lost_queue(connection, answer)) {
+        own_of(procedure)->is_session_present = mqtt_session_restore(connection, answer);
+        return true;
+    }
+    logger_warning("the session of MQTT client '%.*s' begins anew, because its queue has been deleted",
+                   BYTES_ARGS(connection->client_id));
+    connection->is_clean_start = true;
+    procedure->next -= 2;
     return true;
 }
 
@@ -166,12 +175,12 @@ static struct declared_queue *find_queue(struct procedure *procedure)
     return declared_queue_find(procedure_client(procedure)->vhost, name_bytes(&own_of(procedure)->base.queue));
 }
 
-/* An exclusive queue is that of an earlier connection, whose node is out of reach. */
+/* An exclusive queue is that of an earlier connection, whose node is out of reach or has just deleted it. */
 static bool delete_former_queue(struct procedure *procedure)
 {
     struct client *client = procedure_client(procedure);
     struct declared_queue *queue = find_queue(procedure);
-    if (queue->owner)
+    if (queue && queue->owner)
         declared_queue_discard(client->broker, queue);
     return broker_delete_queue(client, name_bytes(&own_of(procedure)->base.queue), (struct delete_conditions){0},
                                procedure_request(procedure));

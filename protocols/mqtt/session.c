@@ -1,4 +1,5 @@
-/*   the state:  u64 incarnation | the shared subscriptions | the publisher's part | the deliverer's part */
+/*   the state:  u64 incarnation | u8 with a bit for each of its two queues that it has used
+ *               | the shared subscriptions | the publisher's part | the deliverer's part */
 #include "protocols/mqtt/session.h"
 
 #include "broker/broker.h"
@@ -46,6 +47,7 @@ static void set_question(struct query *query, const struct session_command *comm
 static void encode_state(const struct mqtt_connection *connection, struct buffer *out)
 {
     buffer_add_u64(out, connection->saver->incarnation);
+    buffer_add_u8(out, connection->saver->queues);
     mqtt_shared_save(connection, out);
     mqtt_publisher_save(connection, out);
     mqtt_deliverer_save(connection, out);
@@ -128,6 +130,15 @@ uint64_t mqtt_session_note_change(struct mqtt_connection *connection)
     return saver->started + 1;
 }
 
+void mqtt_session_note_queue(struct mqtt_connection *connection, uint8_t qos)
+{
+    uint8_t bit = qos ? 2 : 1;
+    if (!connection->saver || connection->saver->queues & bit)
+        return;
+    connection->saver->queues |= bit;
+    mqtt_session_note_change(connection);
+}
+
 void mqtt_session_ack_when_saved(struct mqtt_connection *connection, enum packet_type type, uint16_t id,
                                  enum reason_code reason)
 {
@@ -171,6 +182,19 @@ void mqtt_session_open(struct mqtt_connection *connection, uint32_t will_delay, 
     queue_ask(store, query);
 }
 
+bool mqtt_session_has_lost_queue(const struct mqtt_connection *connection, struct bytes answer)
+{
+    struct scanner in = scanner_of(answer);
+    uint64_t incarnation = scan_u64(&in);
+    uint8_t queues = scan_u64(&in) == incarnation ? scan_u8(&in) : 0;
+    for (uint8_t qos = 0; qos <= 1; qos++) {
+        struct name name = mqtt_session_queue(connection, qos);
+        if (queues >> qos & 1 && !declared_queue_find(connection->base.client.vhost, name_bytes(&name)))
+            return true;
+    }
+    return false;
+}
+
 bool mqtt_session_restore(struct mqtt_connection *connection, struct bytes answer)
 {
     connection->has_asked_store = answer.size > 0;
@@ -180,9 +204,12 @@ bool mqtt_session_restore(struct mqtt_connection *connection, struct bytes answe
     struct session_saver *saver = connection->saver = xmalloc(sizeof *saver);
     *saver = (struct session_saver){connection, scan_u64(&in), .start.run = start_write,
                                     .acks = RING_OF(struct waiting_ack)};
-    if (in.rest.size && scan_u64(&in) != saver->incarnation) {
+    bool has_state = in.rest.size, is_current = has_state && scan_u64(&in) == saver->incarnation;
+    saver->queues = is_current ? scan_u8(&in) : 0;
+    if (has_state && !is_current) {
+        scan_u8(&in);
         mqtt_shared_discard(connection, &in);
-    } else if (in.rest.size) {
+    } else if (has_state) {
         mqtt_shared_restore(connection, &in);
         mqtt_publisher_restore(connection, &in);
         mqtt_deliverer_restore(connection, &in);

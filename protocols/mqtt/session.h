@@ -12,6 +12,7 @@ struct session_saver {
     uint64_t incarnation;
     uint64_t started, committed; /* Writes, which are numbered from one. */
     bool is_changed;
+    uint8_t queues; /* As in the stored state. */
     struct task start;
     struct query *write;         /* NULL unless one is under way. */
     struct ring acks;            /* Those that wait for a write. */
@@ -32,10 +33,13 @@ static inline bool mqtt_session_has_committed(const struct mqtt_connection *conn
 
 /* Makes the connection the owner, if the vhost has a store. Follow it with mqtt_session_restore(). */
 void mqtt_session_open(struct mqtt_connection *connection, uint32_t will_delay, struct query *query);
+/* Whether a queue of the session has been deleted, and has taken subscriptions and messages with it. */
+bool mqtt_session_has_lost_queue(const struct mqtt_connection *connection, struct bytes answer);
 /* Returns whether an earlier session goes on. */
 bool mqtt_session_restore(struct mqtt_connection *connection, struct bytes answer);
 /* Returns the number of the write that will have the change, or zero if the session is not stored. */
 uint64_t mqtt_session_note_change(struct mqtt_connection *connection);
+void mqtt_session_note_queue(struct mqtt_connection *connection, uint8_t qos);
 /* Both note a change. The second leaves the request alone if there is nothing to wait for. */
 void mqtt_session_ack_when_saved(struct mqtt_connection *connection, enum packet_type type, uint16_t id,
                                  enum reason_code reason);

@@ -228,6 +228,8 @@ static bool remember(struct procedure *procedure)
     if (!mqtt_check_subscription(connection, subscription, procedure_error(procedure)))
         return false;
     mqtt_subscriptions_put(connection, subscription);
+    if (!mqtt_is_shared(subscription))
+        mqtt_session_note_queue(connection, subscription->qos);
     if (mqtt_is_shared(subscription))
         mqtt_session_await_saved(connection, procedure_request(procedure));
     else if (subscription->retain_handling == RETAINED_ALWAYS ||

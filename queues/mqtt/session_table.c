@@ -148,9 +148,12 @@ static void take_over(struct stored_session *session, const struct session_comma
 static struct stored_session *apply_open(struct session_table *table, struct stored_session *session,
                                          const struct session_command *command, uint64_t time)
 {
-    /* A query is asked again after a failover. */
-    if (session_is_owned_by(session, command->owner))
+    /* A query is asked again after a failover, and by an owner that finds the session to be broken. */
+    if (session_is_owned_by(session, command->owner)) {
+        if (command->is_clean)
+            session->incarnation = command->owner.connection;
         return session;
+    }
     bool begins = !session || command->is_clean || session->expiry == 0;
     /* A client that comes back within its will's delay, or goes on with its session, has not been lost. */
     if (session && begins && (!session->closed_at || session->is_taken_over))
