@@ -315,12 +315,12 @@ static bool scan_shared(const struct mqtt_connection *connection, struct scanner
 
 void mqtt_shared_restore(struct mqtt_connection *connection, struct scanner *in)
 {
-    for (struct mqtt_subscription subscription; scan_shared(connection, in, &subscription);)
+    for (struct mqtt_subscription subscription = {0}; scan_shared(connection, in, &subscription);)
         mqtt_subscriptions_put(connection, &subscription);
 }
 
 void mqtt_shared_discard(struct mqtt_connection *connection, struct scanner *in)
 {
-    for (struct mqtt_subscription subscription; scan_shared(connection, in, &subscription);)
+    for (struct mqtt_subscription subscription = {0}; scan_shared(connection, in, &subscription);)
         leave_group(connection, &subscription);
 }

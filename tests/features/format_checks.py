@@ -1,8 +1,10 @@
 """Checks that a broker serves all that format_sample.py has written."""
 import struct
 
+from amqp10 import Client
 from format_sample import NESTED, PADDINGS
 from harness import eventually
+from mqtt import reconnect
 from streams import Native, await_group, sized, text
 
 
@@ -74,6 +76,17 @@ def check_version_2(site, place, padding):
     assert delivery.properties.cluster_id == "c" and delivery.headers["nested"] == NESTED
 
 
+def check_envelopes(site, place, padding):
+    device = reconnect(site.node, place, lasts=True)
+    exact, shared = sorted(device.take(2), key=lambda taken: taken.payload)
+    assert (exact.topic, exact.qos, exact.properties.SubscriptionIdentifier) == (f"{place}/a.b", 2, [7])
+    assert shared.payload == b"shared"
+    device.subscribe(f"{place}/#", 0)
+    assert device.expect("exact").properties.UserProperty == [("padding", padding)]
+    kept = Client(site.node).receiver(f"/queues/envelope.{place}").expect("kept").message
+    assert (kept.subject, kept.properties) == ("s", {"padding": padding})
+
+
 def check_sample(site, version):
     check_topology(site)
     for place, padding in PADDINGS.items():
@@ -86,5 +99,6 @@ def check_sample(site, version):
     if version >= 2:
         for place, padding in PADDINGS.items():
             check_version_2(site, place, padding)
+            check_envelopes(site, place, padding)
         site.publish("fenced", "after")
         site.read("fenced").expect("before after")

@@ -13,17 +13,26 @@ import time
 
 from pika.spec import Queue
 
-import harness
+from amqp10 import Client, message
 from harness import Site, eventually
+from mqtt import Device
 from streams import Native, await_group, sized
 from wire import Amqp, method_frame
 
 HOUR = 3_600_000
-LONGEST_DELAY = 2**32 - 1
+LONGEST_DELAY = FOR_EVER = 2**32 - 1
 NODE_COUNTS = {"alone": 1, "cluster": 3}
 # Large messages go to segments, whose logs soon take snapshots. Small ones stay in the journal, as entries.
 PADDINGS = {"journal": "", "segments": "p" * 30_000}
 NESTED = {"list": [1]}  # AMQP 1.0 has no place for such a header, so a chunk has it in its notes.
+
+
+def sample_site(folder, count):
+    site = Site(folder, count)
+    for node in site.nodes:
+        node.listen("mqtt")
+        node.configure("mqtt.max_session_expiry_interval_seconds = infinity")
+    return site
 
 
 def put(site, queue, bodies, padding, **properties):
@@ -164,6 +173,22 @@ def write_version_2(site, place, padding):
     site.publish(f"notes.{place}", "noted", cluster_id="c", headers={"nested": NESTED, "padding": padding})
 
 
+def write_envelopes(site, place, padding):
+    """What MQTT and AMQP 1.0 store."""
+    device = Device(site.node, place, lasts=True, SessionExpiryInterval=FOR_EVER)
+    device.subscribe(f"{place}/+", 2, identifier=7)
+    device.subscribe(f"$share/g/{place}")
+    device.disconnect()
+    publisher = Device(site.node)
+    publisher.publish(f"{place}/a.b", "exact", 2, retain=True, UserProperty=[("padding", padding)])
+    publisher.publish(place, "shared")
+    publisher.disconnect()
+    site.declare(f"envelope.{place}", "quorum")
+    client = Client(site.node)
+    client.sender(f"/queues/envelope.{place}").send(message("kept", subject="s", properties={"padding": padding}))
+    client.close()
+
+
 def write_fence(site):
     """The node that deletes a queue dies when it has asked for the fence, which is therefore lifted again."""
     site.declare("fenced", "classic")
@@ -192,17 +217,19 @@ def anonymous(member):
 
 def main(path):
     # The nodes remember each other's addresses. No test listens on this one.
-    harness.HOST = sys.modules["streams"].HOST = sys.modules["wire"].HOST = "127.255.255.1"
+    for module in "harness", "amqp10", "mqtt", "streams", "wire":
+        sys.modules[module].HOST = "127.255.255.1"
     with tempfile.TemporaryDirectory() as top, tarfile.open(path, "w:xz", format=tarfile.GNU_FORMAT) as archive:
         for name, count in NODE_COUNTS.items():
             folder = pathlib.Path(top, name)
             folder.mkdir()
-            site = Site(folder, count)
+            site = sample_site(folder, count)
             try:
                 site.start()
                 eventually(lambda: site.api("GET", "node")["feature_version"] == 2)
                 for place, padding in PADDINGS.items():
                     write_version_2(site, place, padding)
+                    write_envelopes(site, place, padding)
                 write_fence(site)
                 write(site)
             finally:

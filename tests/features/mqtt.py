@@ -178,13 +178,16 @@ class Packets:
         self.no_properties = b"\0" if version == V5 else b""
         self.socket.sendall(preamble)
         if connects:
-            expiry = b"\5\x11" + struct.pack(">I", 3600) if lasts and version == V5 else self.no_properties
-            self.send(CONNECT, sized("MQTT") + struct.pack(">BBH", version, 0 if lasts else 2, keep_alive) + expiry
-                      + sized(client_id or f"device{next(numbers)}"))
-            answer = self.receive()
-            if answer.kind != CONNACK or answer.body[1]:
-                raise Ended(answer.body[1] if answer.body else None)
-            self.is_resumed = bool(answer.body[0])
+            self.connect(client_id, lasts, keep_alive)
+
+    def connect(self, client_id=None, lasts=False, keep_alive=0):
+        expiry = b"\5\x11" + struct.pack(">I", 3600) if lasts and self.version == V5 else self.no_properties
+        self.send(CONNECT, sized("MQTT") + struct.pack(">BBH", self.version, 0 if lasts else 2, keep_alive) + expiry
+                  + sized(client_id or f"device{next(numbers)}"))
+        answer = self.receive()
+        if answer.kind != CONNACK or answer.body[1]:
+            raise Ended(answer.body[1] if answer.body else None)
+        self.is_resumed = bool(answer.body[0])
 
     def send(self, kind, body=b"", flags=None):
         self.socket.sendall(packet(kind, body, flags))
@@ -250,3 +253,13 @@ class Packets:
 
     def close(self):
         self.socket.close()
+
+
+def reconnect(node, *arguments, kind=Device, **options):
+    """A node refuses clients until it has found the others again."""
+    def attempt():
+        try:
+            return kind(node, *arguments, **options)
+        except (Ended, ConnectionError):
+            return None
+    return eventually(attempt)

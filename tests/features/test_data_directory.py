@@ -8,7 +8,7 @@ import zlib
 import pytest
 
 from format_checks import check_groups, check_queues, check_sample, check_topology
-from format_sample import NODE_COUNTS, PADDINGS
+from format_sample import NODE_COUNTS, PADDINGS, sample_site
 from harness import Site, contents, flip_bit
 
 ARCHIVES = sorted(pathlib.Path(__file__).with_name("formats").glob("*.tar.xz"))
@@ -26,7 +26,7 @@ def unpack(archive, folder):
 @pytest.mark.parametrize("name", NODE_COUNTS)
 def test_a_kept_directory_opens_with_all_that_it_held(tmp_path, archive, name):
     unpack(archive, tmp_path)
-    site = Site(tmp_path / name, NODE_COUNTS[name])
+    site = sample_site(tmp_path / name, NODE_COUNTS[name])
     for node in site.nodes:
         assert node.run("--check-data").stdout == "No damage was found.\n"
     try:
@@ -54,7 +54,7 @@ def test_the_latest_kept_directories_hold_every_kind_of_file_record_and_entry(tm
     unpack(ARCHIVES[-1], tmp_path)
     assert {path.suffix for path in tmp_path.glob("*/*/segments/*")} == {".seg", ".idx"}
     records = [record for path in tmp_path.glob("*/*/journal.0") for record in journal_records(path.read_bytes())]
-    assert {kind for kind, _ in records} == set(range(1, 9))
+    assert {kind for kind, _ in records} == set(range(1, 10))
     assert {struct.unpack_from(">H", body, 46)[0] for kind, body in records if kind == 1} == set(range(1, 5))
     barriers = [body for kind, body in records if kind == 1 and struct.unpack_from(">H", body, 46)[0] == 3]
     assert any(struct.unpack_from(">I", body, 4)[0] for body in barriers), "no barrier holds a fence"

@@ -8,8 +8,8 @@ import time
 
 import pytest
 
-from harness import PATIENCE, eventually, running
-from mqtt import HANGUP, PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL, Device, Ended, Packets
+from harness import PATIENCE, running
+from mqtt import HANGUP, PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL, Device, Packets, reconnect
 from wire import await_hangup
 
 FIRST_SEED = int(os.environ.get("LEVERET_SEED", 1))
@@ -20,16 +20,6 @@ SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("LEVERET_SEEDS", 1)))
 def site(tmp_path, request):
     with running(tmp_path, count=request.param, protocols=["mqtt"]) as started:
         yield started
-
-
-def reconnect(node, *arguments, kind=Device, **options):
-    """A node refuses clients until it has found the others again."""
-    def attempt():
-        try:
-            return kind(node, *arguments, **options)
-        except (Ended, ConnectionError):
-            return None
-    return eventually(attempt)
 
 
 class Peer:
