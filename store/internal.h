@@ -6,6 +6,7 @@
 #include "store/check/losses.h"
 #include "store/journal/journal.h"
 #include "store/log/log_reader.h"
+#include "store/log/run_cache.h"
 #include "store/segment/segment.h"
 
 /* What a check has learnt of a log. */
@@ -83,7 +84,8 @@ struct log {
     uint32_t tail_messages;
     bool persistent : 1, opened : 1, deleted : 1, files_to_remove : 1;
     bool snapshot_wanted : 1, caches_snapshots : 1, snapshot_is_backup : 1;
-    bool recorded : 1; /* The journal has a record of this log. */
+    bool recorded : 1;   /* The journal has a record of this log. */
+    bool is_drained : 1; /* Little was live at its last snapshot, so new entries will probably be settled soon. */
     bool has_loss : 1;
     bool has_damage : 1; /* A segment is damaged or missing. */
 };
@@ -147,6 +149,7 @@ struct store {
 
     struct list readers; /* The readers that hold a block, oldest first. */
     size_t reader_size;
+    struct run_cache runs;
 
     struct list gc_pending, gc_due; /* Linked by `in_gc_pending`. The timer moves logs to `gc_due`. */
     struct timer gc_timer;
@@ -255,6 +258,8 @@ void checkpoint_log(struct log *log);
 
 /* flush.c */
 void flush_init(struct store *store);
+/* Whether so much is unwritten that it should go straight to a segment. */
+bool flush_is_preferred(const struct log *log);
 bool flush_is_due(const struct log *log);
 void flush_start(struct store *store);
 

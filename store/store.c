@@ -100,6 +100,7 @@ void store_close(struct store *store)
         log_free(log);
     healing_free(store);
     scrubber_free(store);
+    run_cache_free(&store->runs);
     ring_free(&store->losses);
     timer_cancel(store->loop, &store->shrink_timer);
     task_cancel(&store->work);

@@ -57,6 +57,14 @@ void cached_fd_keep(struct store *store, int file, uint64_t position, struct cac
     timer_set(store->loop, &cached->expiry, CACHE_TIME);
 }
 
+void cached_fd_move(struct cached_fd *cached, uint64_t position)
+{
+    if (!cached)
+        return;
+    cached->position = position;
+    timer_set(cached->store->loop, &cached->expiry, CACHE_TIME);
+}
+
 int cached_fd_take(struct cached_fd **holder)
 {
     struct cached_fd *cached = detach(holder);

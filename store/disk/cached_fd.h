@@ -18,6 +18,8 @@ bool cached_fd_reserve(struct store *store);
 void cached_fd_unreserve(struct store *store);
 /* Takes over the file. `*holder` points to it until cached_fd_close(), or until its pages may have been evicted. */
 void cached_fd_keep(struct store *store, int file, uint64_t position, struct cached_fd **holder);
+/* The block is now another part of the same file, which has just been read. Accepts NULL. */
+void cached_fd_move(struct cached_fd *cached, uint64_t position);
 /* For a job that will close the file itself. Returns -1 if there is none. */
 int cached_fd_take(struct cached_fd **holder);
 void cached_fd_close(struct cached_fd **holder);

@@ -23,6 +23,7 @@ struct read_job {
     bool keeps_file, reads_long;
     int file; /* A descriptor to close before the read; afterwards, the one to cache. Or -1. */
     uint64_t block_position;
+    struct cached_run *shared; /* For the loop thread only. May be NULL. */
 };
 
 void log_reader_init(struct log_reader *reader, struct log *log, struct task *wake)
@@ -113,10 +114,24 @@ static void take_result(struct log_reader *reader, struct read_job *read)
     loop_defer(read->store->loop, reader->wake);
 }
 
+static void share_result(const struct read_job *read)
+{
+    struct cached_run *shared = read->shared;
+    /* A reader whose target lay further on has skipped entries that others need. */
+    if (read->fault.code == 0 && read->block_position == shared->key.position && read->run.data == read->block->data) {
+        shared->block = read->block;
+        shared->run = read->run;
+        shared->next_position = read->position;
+    }
+    run_cache_finish(&read->store->runs, shared);
+}
+
 static void segment_was_read(struct disk_job *job)
 {
     struct read_job *read = CONTAINER_OF(job, struct read_job, job);
     struct cached_fd *unwanted = NULL;
+    if (read->shared)
+        share_result(read);
     if (read->file >= 0)
         cached_fd_keep(read->store, read->file, read->block_position, read->reader ? &read->reader->file : &unwanted);
     else if (read->keeps_file)
@@ -182,8 +197,33 @@ bool log_read_held(struct log_reader *reader, struct entry_target target, struct
     return false;
 }
 
+/* Only native readers of a stream share their runs, as only they are fast enough to be held up by the checks. */
+static bool find_run_key(const struct log_reader *reader, const struct segment *segment, struct run_key *key)
+{
+    *key = (struct run_key){segment->number, reader->position, reader->log->truncations};
+    return reader->locates && reader->position && segment->number == reader->segment_number;
+}
+
+/* Returns whether another reader has read the next run, or is reading it. */
+static bool share_run(struct log_reader *reader, const struct segment *segment, struct entry_target target)
+{
+    struct store *store = reader->log->store;
+    struct run_key key;
+    struct cached_run *shared = find_run_key(reader, segment, &key) ? run_cache_find(&store->runs, key) : NULL;
+    if (shared && shared->block) {
+        log_reader_hold(reader, shared->block, shared->run, target);
+        reader->position = shared->next_position;
+        cached_fd_move(reader->file, key.position);
+        loop_defer(store->loop, reader->wake);
+    } else if (shared) {
+        list_add(&shared->waiters, &reader->in_store);
+    }
+    return shared != NULL;
+}
+
 static void start_read(struct log_reader *reader, const struct segment *segment, struct entry_target target)
 {
+    struct run_key key;
     struct read_job *read = xmalloc(sizeof *read);
     *read = (struct read_job){
         .job = {.work = read_segment, .done = segment_was_read},
@@ -197,6 +237,8 @@ static void start_read(struct log_reader *reader, const struct segment *segment,
     };
     read->keeps_file = reader->locates && cached_fd_reserve(read->store);
     read->reads_long = read->position && read->store->reader_size < READER_BUDGET / 4;
+    if (find_run_key(reader, segment, &key))
+        read->shared = run_cache_begin(&read->store->runs, read->store->loop, key);
     reader->job = read;
     store_submit(read->store, DISK_READS, &read->job);
 }
@@ -214,7 +256,7 @@ enum log_read log_read(struct log_reader *reader, struct entry_target target, st
     if (segment) {
         if (segment->awaits_healing)
             list_add(&reader->log->store->waiting_readers, &reader->in_store);
-        else
+        else if (!share_run(reader, segment, target))
             start_read(reader, segment, target);
         return LOG_READ_WAIT;
     }
