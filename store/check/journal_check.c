@@ -168,7 +168,8 @@ static bool replay(struct journal_scan *scan, struct error *err)
 
 bool journal_check(struct journal *journal, struct disk *disk, struct journal_check *check, struct error *err)
 {
-    *journal = (struct journal){.disk = disk, .files = {-1, -1}, .is_checked = !check->fails_at_read_error};
+    *journal = (struct journal){
+        .disk = disk, .files = {-1, -1}, .direct_files = {-1, -1}, .is_checked = !check->fails_at_read_error};
     struct journal_scan scan = {.journal = journal, .check = check, .batches = RING_OF(struct listed_batch)};
     if (!open_file(&scan, 0, err) || !open_file(&scan, 1, err))
         return false;

@@ -23,7 +23,15 @@ struct disk_job {
     struct disk *disk;
 };
 
-enum disk_mode { DISK_READ, DISK_WRITE, DISK_CREATE /* Writes, and creates the file if it is missing. */ };
+enum disk_mode {
+    DISK_READ,
+    DISK_WRITE,
+    DISK_CREATE, /* Writes, and creates the file if it is missing. */
+    DISK_DIRECT, /* Writes past the page cache where that is possible, in whole, aligned blocks. They still need a sync.
+                  */
+};
+
+enum { DISK_BLOCK = 4096 };
 
 typedef void disk_visitor(void *context, const char *name);
 

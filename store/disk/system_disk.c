@@ -41,8 +41,13 @@ static void submit_job(struct disk *disk, enum disk_worker worker, struct disk_j
 
 static int open_file(struct disk *disk, const char *path, enum disk_mode mode)
 {
-    static const int flags[] = {[DISK_READ] = O_RDONLY, [DISK_WRITE] = O_RDWR, [DISK_CREATE] = O_RDWR | O_CREAT};
-    return checked(openat(root(disk), path, flags[mode] | O_CLOEXEC, FILE_MODE));
+    static const int flags[] = {
+        [DISK_READ] = O_RDONLY, [DISK_WRITE] = O_RDWR, [DISK_CREATE] = O_RDWR | O_CREAT, [DISK_DIRECT] = O_RDWR};
+    int file = checked(openat(root(disk), path, flags[mode] | O_CLOEXEC, FILE_MODE));
+    /* A file system without direct writes refuses this, and then uses its cache. */
+    if (file >= 0 && mode == DISK_DIRECT)
+        fcntl(file, F_SETFL, O_DIRECT);
+    return file;
 }
 
 static void close_file(struct disk *disk, int file)
@@ -64,11 +69,17 @@ static ssize_t read_file(struct disk *disk, int file, uint8_t *out, size_t size,
     return (ssize_t)done;
 }
 
+/* Some file systems take the flag, and then refuse the writes, as do disks with larger blocks. */
+static bool give_up_direct(int file)
+{
+    return errno == EINVAL && (fcntl(file, F_GETFL) & O_DIRECT) && fcntl(file, F_SETFL, 0) == 0;
+}
+
 static int write_file(struct disk *disk, int file, struct bytes bytes, uint64_t position)
 {
     for (size_t done = 0; done < bytes.size;) {
         ssize_t written = pwrite(file, bytes.data + done, bytes.size - done, (off_t)(position + done));
-        if (written < 0 && errno != EINTR)
+        if (written < 0 && errno != EINTR && !give_up_direct(file))
             return -errno;
         done += (size_t)MAX(written, 0);
     }

@@ -90,15 +90,21 @@ static bool rotation_makes_room(const struct store *store, uint64_t cost)
            journal_next_room(journal) >= journal_room(journal) + more;
 }
 
+/* A small state can afford short generations, whose files soon stop growing. A large one must not spend most of the
+ * journal on checkpoints. */
+static uint64_t generation_size(const struct store *store)
+{
+    uint64_t most = store->limits.journal_size, affordable = 16 * checkpoint_estimate(store, store->persistent_size);
+    return MAX(MIN(MAX(affordable, most / 8), most), 3 * store->checkpoint_size);
+}
+
 static bool checkpoint_is_due(struct store *store)
 {
     const struct journal *journal = &store->journal;
     /* Checkpoints in direct succession would gain nothing, and would never end. */
     if (!journal->complete || store->batches_durable == store->checkpoint_batch || backup_holds_journal(store))
         return false;
-    /* A large state must not spend most of the journal on checkpoints. */
-    if (!journal->low_on_space && !store->wants_checkpoint &&
-        journal->position < MAX(store->limits.journal_size, 3 * store->checkpoint_size))
+    if (!journal->low_on_space && !store->wants_checkpoint && journal->position < generation_size(store))
         return false;
     uint64_t cost = checkpoint_cost(store);
     bool is_due = (!journal->low_on_space || rotation_makes_room(store, cost)) &&
@@ -149,8 +155,7 @@ static void continue_checkpoint(struct store *store)
 /* Entries must reach the journal in order, so they wait while earlier ones are being flushed to a segment. */
 static bool waits_for_flush(const struct log *log)
 {
-    return log->flush_index > log->covered_index ||
-           (log->unwritten_size >= log->store->limits.busy_size && !log->store->flush_out_of_space);
+    return log->flush_index > log->covered_index || (flush_is_preferred(log) && !log->store->flush_out_of_space);
 }
 
 /* A batch that does not fit would hold up all that follow, and with them the deletions that make space. */

@@ -9,6 +9,7 @@
 enum {
     CHECKED_SIZE = JOURNAL_BATCH_HEADER_SIZE - 4,
     FLAG_COMPLETE = 1,
+    ALIGNED_SIZE = 1024 * 1024,
 };
 
 const char *journal_path(uint64_t generation)
@@ -140,14 +141,16 @@ static bool open_file(struct journal *journal, unsigned which, struct error *err
 bool journal_open(struct journal *journal, struct disk *disk, bool may_create, journal_visitor *visit, void *context,
                   struct error *err)
 {
-    *journal = (struct journal){.disk = disk, .files = {-1, -1}};
+    *journal = (struct journal){.disk = disk, .files = {-1, -1}, .direct_files = {-1, -1}};
     if (may_create && is_uninitialized(disk) && !create(disk, err))
         return false;
     if (!open_file(journal, 0, err) || !open_file(journal, 1, err) || !journal_replay(journal, visit, context, err))
         return error_set(err, err->code, "%s" STORE_DAMAGE_HINT, err->text);
     /* What a killed broker wrote may be only in the page cache, and is about to be acted on. */
-    for (unsigned which = 0; which < 2; which++)
+    for (unsigned which = 0; which < 2; which++) {
         disk_require(disk->sync(disk, journal->files[which]), "sync", journal_path(which));
+        journal->direct_files[which] = disk->open(disk, journal_path(which), DISK_DIRECT);
+    }
     disk_require(disk->sync_directory(disk, "."), "sync", "the data directory");
     return true;
 }
@@ -157,6 +160,10 @@ void journal_close(struct journal *journal)
     for (unsigned which = 0; journal->disk && which < 2; which++)
         if (journal->files[which] >= 0)
             journal->disk->close(journal->disk, journal->files[which]);
+    for (unsigned which = 0; journal->disk && which < 2; which++)
+        if (journal->direct_files[which] >= 0)
+            journal->disk->close(journal->disk, journal->direct_files[which]);
+    free(journal->aligned);
 }
 
 void journal_rotate(struct journal *journal)
@@ -177,13 +184,42 @@ uint64_t journal_next_room(const struct journal *journal)
     return MAX(journal->sizes[~journal->generation & 1], JOURNAL_BLOCK) - JOURNAL_BLOCK;
 }
 
+/* The journal is not read while the broker runs, so the page cache would only add its own work to each sync. Writes
+ * zeros if the bytes have no data. */
+static int write_direct(struct journal *journal, unsigned which, struct bytes blocks, uint64_t position)
+{
+    int file = journal->direct_files[which] >= 0 ? journal->direct_files[which] : journal->files[which], result = 0;
+    if (!journal->aligned)
+        journal->aligned = xcheck(aligned_alloc(DISK_BLOCK, ALIGNED_SIZE));
+    for (size_t done = 0; result == 0 && done < blocks.size; done += ALIGNED_SIZE) {
+        struct bytes part = {journal->aligned, MIN(ALIGNED_SIZE, blocks.size - done)};
+        if (blocks.data)
+            memcpy(journal->aligned, blocks.data + done, part.size);
+        else
+            memset(journal->aligned, 0, part.size);
+        result = journal->disk->write(journal->disk, file, part, position + done);
+    }
+    return result;
+}
+
+/* On a disk that is nearly full, it takes what is left a block at a time. */
+static int grow_ahead(struct journal *journal, unsigned which, uint64_t wanted)
+{
+    uint64_t *size = &journal->sizes[which],
+             extra = (wanted - *size + JOURNAL_BLOCK - 1) / JOURNAL_BLOCK * JOURNAL_BLOCK;
+    int result = write_direct(journal, which, (struct bytes){NULL, extra}, *size);
+    if (result == 0)
+        *size += extra;
+    return disk_out_of_space(result) ? grow(journal->disk, journal->files[which], size, wanted) : result;
+}
+
 /* Returns false if there is no space. */
 static bool ensure_size(struct journal *journal, uint64_t generation, uint64_t size)
 {
     unsigned which = generation & 1;
     int result = 0;
     if (journal->sizes[which] < size)
-        result = grow(journal->disk, journal->files[which], &journal->sizes[which], size + JOURNAL_GROWTH);
+        result = grow_ahead(journal, which, size + JOURNAL_GROWTH);
     if (!disk_out_of_space(result))
         disk_require(result, "write", journal_path(which));
     return journal->sizes[which] >= size;
@@ -238,7 +274,7 @@ bool journal_write(struct journal *journal, struct buffer *batch, struct journal
     int file = journal->files[journal->generation & 1];
     int result = raise_version(journal, plan.version);
     if (result == 0)
-        result = disk->write(disk, file, (struct bytes){batch->data, extent}, journal->position);
+        result = write_direct(journal, journal->generation & 1, (struct bytes){batch->data, extent}, journal->position);
     if (disk_out_of_space(result))
         return false;
     disk_require(result, "write", journal_path(journal->generation));
@@ -279,6 +315,7 @@ bool journal_draft(const struct journal *old, uint64_t store_id, struct buffer *
     struct journal new = {
         .disk = old->disk,
         .files = {-1, -1},
+        .direct_files = {-1, -1},
         .sizes = {JOURNAL_FIRST_SIZE, JOURNAL_FIRST_SIZE},
         .store_id = store_id,
         .generation = (old->generation | 1) + 1,

@@ -16,11 +16,13 @@
 #include "core/base/buffer.h"
 #include "store/disk/disk.h"
 
-enum { JOURNAL_BLOCK = 4096, JOURNAL_BATCH_HEADER_SIZE = 40 };
+enum { JOURNAL_BLOCK = DISK_BLOCK, JOURNAL_BATCH_HEADER_SIZE = 40 };
 
 struct journal {
     struct disk *disk;
     int files[2];
+    int direct_files[2]; /* The same files, for batches. */
+    uint8_t *aligned;    /* Direct writes are made from here. NULL until the first. */
     uint64_t sizes[2];
     uint32_t versions[2]; /* The format version of each file. */
     uint64_t store_id;

@@ -145,6 +145,21 @@ static void drop_dead_entries(struct log *log, uint64_t end)
         ring_free(&log->tail);
 }
 
+/* Assumes that all is live from the first live message on. */
+static bool has_little_live(const struct log *log)
+{
+    uint64_t first = log->owner->ops->next_live(log->owner, 0).first, size = log->tail_size;
+    uint64_t little = log->store->limits.tail_budget * 3 / 8;
+    for (size_t i = log->segments.count; i > 0 && size <= little; i--) {
+        const struct segment *segment = ring_at(&log->segments, i - 1);
+        struct range offsets = segment->offsets;
+        if (offsets.end <= first && offsets.first < offsets.end)
+            break;
+        size += segment->size / MAX(offsets.end - offsets.first, 1) * (offsets.end - MAX(first, offsets.first));
+    }
+    return size <= little;
+}
+
 void gc_log(struct log *log)
 {
     /* A backup snapshot leaves the entries in place, because a member that is briefly down will need them. */
@@ -159,6 +174,7 @@ void gc_log(struct log *log)
     uint64_t end = keeps_entries ? 0 : droppable_end(log);
     drop_dead_segments(log, end);
     drop_dead_entries(log, end);
+    log->is_drained = log->persistent && has_little_live(log);
     snapshot_cache_put(log, snapshot);
     record_snapshot(log);
     snapshot_cache_trim(log);

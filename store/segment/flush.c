@@ -27,13 +27,27 @@ struct flush {
     struct flush_item items[FLUSH_LOGS_MAX];
 };
 
+/* The tail of a log that keeps being drained may be larger, so that its entries die there. */
+static size_t tail_size_max(const struct log *log)
+{
+    return log->is_drained ? log->store->limits.tail_budget / 2 : TAIL_SIZE_MAX;
+}
+
+/* The journal overwrites its blocks, which syncs faster than an append. But what stays live is then written twice. */
+bool flush_is_preferred(const struct log *log)
+{
+    const struct store_limits *limits = &log->store->limits;
+    return log->unwritten_size >=
+           (log->is_drained ? MAX(limits->busy_size, limits->tail_budget / 4) : limits->busy_size);
+}
+
 bool flush_is_due(const struct log *log)
 {
     if (log->tail.count == 0)
         return false;
     const struct segment *last = ring_last(&log->segments);
     uint64_t used = last && last->size < log->segment_size ? last->size : 0;
-    return log->unwritten_size >= log->store->limits.busy_size || log->tail_size >= TAIL_SIZE_MAX ||
+    return flush_is_preferred(log) || log->tail_size >= tail_size_max(log) ||
            used + log_span(log, log->segments.count).size >= log->segment_size;
 }
 

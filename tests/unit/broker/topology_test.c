@@ -569,6 +569,9 @@ Test(topology, a_node_alone_refuses_a_topology_that_does_not_name_it)
 Test(topology, a_snapshot_that_gives_two_queues_one_id_is_refused)
 {
     struct error err;
+    /* A checkpoint would replace the snapshot. */
+    node.limits = STORE_DEFAULT_LIMITS;
+    node_restart(&node, RESTART_CLEAN);
     struct queue *first = fixture_declare("a", QUEUE_CLASSIC), *second = fixture_declare("b", QUEUE_CLASSIC);
     struct queue_identity *identity = &declared_queue_by_id(node.broker, second->identity->id)->identity;
     node_pass_time(&node, QUIET_TIME);

@@ -64,6 +64,33 @@ TEST_ON_CLASSIC_AND_QUORUM(space, what_is_settled_promptly_never_reaches_a_segme
     sink_close(&sink);
 }
 
+TEST_ON_CLASSIC_AND_QUORUM(space, a_busy_log_uses_the_journal_while_it_is_drained_and_segments_for_a_backlog)
+{
+    node.limits = STORE_DEFAULT_LIMITS;
+    node.segment_size = 16 * MIB;
+    node_restart(&node, RESTART_CLEAN);
+    fixture_declare("q", type);
+    struct sink sink;
+    sink_open(&sink, &node, "q", 10);
+    for (uint64_t number = 0; number < 120; number++) {
+        if (number == 60) {
+            node_pass_time(&node, QUIET_TIME);
+            node.disk->counts.files_made[DISK_WRITES] = 0;
+        }
+        traffic_fill(&node, "q", (struct range){number, number + 1}, 100 * KIB);
+        sink_settle(&sink, (struct range){number, number + 1}, OUTCOME_ACK);
+    }
+    cr_assert_eq(node.disk->counts.files_made[DISK_WRITES], 0);
+    sink_close(&sink);
+
+    traffic_fill(&node, "q", (struct range){120, 200}, 100 * KIB);
+    uint64_t before = node.disk->counts.bytes_written;
+    traffic_fill(&node, "q", (struct range){200, 240}, 100 * KIB);
+    cr_assert_lt(node.disk->counts.bytes_written - before, 44 * 100 * KIB);
+    node_restart(&node, RESTART_POWER_CUT);
+    cr_assert_str_eq(fixture_numbers("q"), "120-239");
+}
+
 TEST_ON_CLASSIC_AND_QUORUM(space, settled_segments_are_removed)
 {
     fixture_declare("q", type);
@@ -147,7 +174,7 @@ TEST_ON_CLASSIC_AND_QUORUM(space, the_journal_shrinks_after_a_burst)
     fixture_declare("q", type);
     uint64_t before = sim_disk_usage(node.disk, "journal.?");
     traffic_fill(&node, "q", (struct range){0, 1500}, 16 * KIB);
-    cr_assert_gt(sim_disk_usage(node.disk, "journal.?"), before + 16 * MIB);
+    cr_assert_gt(sim_disk_usage(node.disk, "journal.?"), before + 12 * MIB);
     node_pass_time(&node, 12 * QUIET_TIME);
     cr_assert_lt(sim_disk_usage(node.disk, "journal.?"), before + 8 * MIB);
     node_restart(&node, RESTART_POWER_CUT);
