@@ -1,5 +1,6 @@
-"""Three nodes under mixed traffic, churn and restarts. LEVERET_SOAK_MINUTES makes it long, and then it checks that
-memory, descriptors and disk stay level."""
+"""Three nodes under traffic of every protocol, a shovel, tiering, churn and restarts. LEVERET_SOAK_MINUTES makes it
+long, and then it checks that memory, descriptors and disk stay level."""
+import contextlib
 import json
 import os
 import random
@@ -11,7 +12,11 @@ import time
 
 import pika
 
+from bridging import shovel
 from harness import HOST, PROGRAM, eventually, spell
+from mqtt import Device
+from stomp_frames import Stomp, WebSocket
+from streams import Native
 
 MINUTES = float(os.environ.get("LEVERET_SOAK_MINUTES", 0))
 QUICK_ROUNDS = 2
@@ -24,7 +29,12 @@ QUEUES = {
                 {}),
     "stream": (dict(queue_type="stream", max_length_bytes=20_000_000, stream_max_segment_size_bytes=1_000_000),
                dict(stream_group="soak", stream_offset="first")),
+    "tiered": (dict(queue_type="stream", max_length_bytes=20_000_000, stream_max_segment_size_bytes=100_000,
+                    local_retention_bytes=0), dict(stream_group="soak", stream_offset="first")),
+    "shovelled": (dict(queue_type="quorum"), {}),
 }
+# A flow publishes to the queue that it consumes, or to this one.
+ENTRANCES = {"shovelled": "unshovelled"}
 
 
 def body_of(number):
@@ -58,7 +68,8 @@ class Flow:
             number = self.sent = self.sent + 1
             properties = pika.BasicProperties(
                 delivery_mode=2, priority=number % 4, message_id=str(number), headers={"key": number % 50})
-            channel.basic_publish("", self.queue, body_of(number), properties, mandatory=True)
+            key = ENTRANCES.get(self.queue, self.queue)
+            channel.basic_publish("", key, body_of(number), properties, mandatory=True)
             self.confirmed.add(number)
 
     def consume(self, channel):
@@ -109,12 +120,35 @@ def churn(site, name, kind):
     site.api("DELETE", f"users/{name}")
 
 
-def burst(node, kind):
+def burst(node, kind, seeded):
     """Far more than the flows move. leveret-perf checks it all."""
-    flags = f"--queue-type {kind} --flag persistent --confirm 500 --qos 500 --size 1000 --delete-queues --json"
-    command = [PROGRAM + "-perf", "--uri", f"amqp://{HOST}:{node.port}", *flags.split(),
-               "--interval", "3600", "--pmessages", "50000" if MINUTES else "1000"]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)["consumed"]
+    queues = f"--queue-type {kind} --flag persistent --qos 500 --delete-queues"
+    loads = [f"amqp://{HOST}:{node.port} {queues}", f"amqp10://{HOST}:{node.port} {queues}",
+             f"mqtt://{HOST}:{node.mqtt_port} --mqtt-qos {seeded.choice([1, 2])} --persistent-session"]
+    flags = f"--confirm 500 --size 1000 --json --interval 3600 --pmessages {10000 if MINUTES else 300}"
+    runs = (subprocess.run([PROGRAM + "-perf", "--uri", *load.split(), *flags.split()], check=True,
+                           stdout=subprocess.PIPE) for load in loads)
+    return sum(json.loads(run.stdout)["consumed"] for run in runs)
+
+
+def cross_protocols(site, word):
+    """From MQTT to STOMP over WebSocket, to a native reader of a stream, and back to MQTT."""
+    first, second, third = site.nodes
+    site.through(first).declare("s", "stream")
+    site.api("POST", "bindings/%2F/e/amq.topic/q/s", {"routing_key": "out"})
+    device = Device(second, will={"topic": "will"})
+    device.subscribe("back", 0)
+    browser = Stomp(third, over=WebSocket(third.web_stomp_port)).subscribe("/topic/out")
+    device.publish("out", word, retain=True)
+    browser.expect(word)
+    with contextlib.closing(Native(site.leader("s"))) as reader:
+        reader.subscribe(1)
+        assert word.encode() in reader.chunk()[1]
+    browser.send("/topic/back", word)
+    device.expect(word)
+    browser.disconnect()
+    device.vanish()
+    site.api("DELETE", "queues/%2F/s")
 
 
 def usage_of(node):
@@ -135,18 +169,24 @@ def check_level(name, samples):
         assert after <= 1.1 * before + 4, (name, key)
 
 
-def test_soak(cluster):
+def test_soak(start, tmp_path):
+    cluster = start(f"object_store.url = file://{tmp_path}/store", "object_store.upload_interval = 1", count=3,
+                    protocols=["mqtt", "web_stomp"])
     seeded = random.Random(int(os.environ.get("LEVERET_SEED", 1)))
     for queue, (arguments, _) in QUEUES.items():
         # The first node stays up throughout, so that any leak adds up there.
         with pika.BlockingConnection(pika.ConnectionParameters(HOST, cluster.nodes[1].port)) as connection:
             connection.channel().queue_declare(queue, durable=True, arguments=spell(**arguments))
+    cluster.api("PUT", "queues/%2F/unshovelled", {"durable": True, "arguments": spell(queue_type="quorum")})
+    assert shovel(cluster, src_queue="unshovelled", dest_queue="shovelled", dest_predeclared=True,
+                  src_predeclared=True).status == 201
     flows = [Flow(cluster, queue, seeded.random()) for queue in QUEUES]
     samples, moved, end = [], 0, time.monotonic() + 60 * MINUTES
     while len(samples) < QUICK_ROUNDS or time.monotonic() < end:
         kind = seeded.choice(["classic", "quorum", "stream"])
         churn(cluster, f"round-{len(samples)}", kind)
-        moved += burst(seeded.choice(cluster.nodes), kind)
+        moved += burst(seeded.choice(cluster.nodes), kind, seeded)
+        cross_protocols(cluster, f"round-{len(samples)}")
         samples.append([usage_of(node) for node in cluster.nodes])
         victim = seeded.choice(cluster.nodes[1:])
         victim.stop(seeded.choice([signal.SIGKILL, signal.SIGTERM]))
