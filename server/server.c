@@ -10,6 +10,7 @@
 #include "core/base/file.h"
 #include "core/base/log_file.h"
 #include "core/base/logger.h"
+#include "core/net/io_threads.h"
 #include "core/net/socket.h"
 #include "core/net/systemd.h"
 #include "queues/cache.h"
@@ -336,6 +337,18 @@ static bool open_logins(struct server *server, struct error *err)
            config_locate_error(config, err);
 }
 
+/* One processor is for the loop, and one for the disk threads. More than four I/O threads would wait for the loop. */
+static void open_io_threads(struct server *server)
+{
+    enum { PROCESSORS_MIN = 4, OTHER_THREADS = 2 };
+    const struct config *config = server->config;
+    size_t processors = thread_pool_processors(), count = (size_t)config->io_thread_count;
+    if (config->io_thread_count == CONFIG_AUTO)
+        count = processors < PROCESSORS_MIN ? 0 : MIN(processors - OTHER_THREADS, THREAD_POOL_SIZE_MAX);
+    if (count)
+        server->reactor.io_threads = io_threads_open(&server->reactor, count, (unsigned)config->io_thread_load);
+}
+
 bool server_run(const struct config *config, const char *data_directory, const char *trial_of, struct error *err)
 {
     struct server server = {.config = config,
@@ -349,6 +362,7 @@ bool server_run(const struct config *config, const char *data_directory, const c
         return false;
     name_node(&server);
     reactor_open(&server.reactor);
+    open_io_threads(&server);
     watch_disk(&server);
     watch_signal(&server.terminate, &server.reactor, SIGTERM, on_terminate);
     watch_signal(&server.interrupt, &server.reactor, SIGINT, on_interrupt);

@@ -59,6 +59,10 @@ set_tests_properties(faults PROPERTIES SKIP_RETURN_CODE 77)
 add_test(NAME process COMMAND process_tests)
 add_test(NAME conformance
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-conformance $<TARGET_FILE:leveret> $<TARGET_FILE:conformance>)
+add_test(NAME io-threads
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-conformance $<TARGET_FILE:leveret> $<TARGET_FILE:conformance>
+    --filter "@(connections|native_*)/*")
+set_tests_properties(io-threads PROPERTIES ENVIRONMENT LEVERET_IO_THREADS=2)
 add_test(NAME differential
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run-conformance $<TARGET_FILE:leveret> $<TARGET_FILE:differential> --sequences 8)
 add_test(NAME perf
@@ -96,6 +100,6 @@ set_tests_properties(features PROPERTIES ENVIRONMENT_MODIFICATION LEVERET_WEED=u
 # It is the longest and waits much, so it starts first and the others run beside it.
 set_tests_properties(features PROPERTIES COST 100)
 # Criterion only warns of what goes wrong after a test's body: in its tear-down, or in the leak check at exit.
-set_tests_properties(unit simulation storage faults process conformance differential PROPERTIES
+set_tests_properties(unit simulation storage faults process conformance io-threads differential PROPERTIES
   FAIL_REGULAR_EXPRESSION "ERROR: [A-Za-z]+Sanitizer;during its setup or teardown"
   TIMEOUT 600)

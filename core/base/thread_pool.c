@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -59,6 +60,12 @@ static void start_threads(struct thread_pool *pool)
     if (fault)
         logger_fatal("cannot start worker threads: %s", strerror(fault));
     pool->started = true;
+}
+
+size_t thread_pool_processors(void)
+{
+    cpu_set_t usable;
+    return sched_getaffinity(0, sizeof usable, &usable) == 0 ? (size_t)CPU_COUNT(&usable) : INT16_MAX;
 }
 
 struct thread_pool *thread_pool_open(size_t size)

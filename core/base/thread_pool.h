@@ -14,6 +14,8 @@ struct thread_job {
     void (*done)(struct thread_job *job);
 };
 
+/* How many processors this process may use. */
+size_t thread_pool_processors(void);
 /* The threads start with the first job, and block all signals. */
 struct thread_pool *thread_pool_open(size_t size);
 /* Waits for the jobs that are left, and runs their `done`, which must submit no more. */

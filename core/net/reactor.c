@@ -3,6 +3,7 @@
 #include <time.h>
 
 #include "core/base/logger.h"
+#include "core/net/io_threads.h"
 #include "core/net/tls_handshake.h"
 
 enum { LONGEST_SLEEP = 3600 * 1000 };
@@ -105,6 +106,7 @@ void reactor_open(struct reactor *reactor)
 void reactor_close(struct reactor *reactor)
 {
     handshake_pool_close(reactor->handshakes);
+    io_threads_close(reactor->io_threads);
     loop_free(&reactor->loop);
     free(reactor->read_space);
     event_free(reactor->wakeup);

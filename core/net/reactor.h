@@ -26,6 +26,7 @@ struct reactor {
 
     /* For the sockets. */
     struct handshake_pool *handshakes; /* NULL until the first TLS handshake. */
+    struct io_threads *io_threads;     /* NULL if there are none. The reactor closes them. */
     uint8_t *read_space;
     struct list sockets, sockets_to_trim;
     size_t socket_count;

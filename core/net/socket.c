@@ -5,10 +5,11 @@
 #include <sys/sendfile.h>
 #include <unistd.h>
 
+#include "core/net/io_threads.h"
 #include "core/net/tls_handshake.h"
 
 enum {
-    READ_SIZE = 128 * 1024, /* The work from one read stays in the CPU cache, and congests no consumer. */
+    READ_SIZE = IO_INPUT_MAX, /* The work from one read stays in the CPU cache, and congests no consumer. */
     LARGE_READ_SIZE = 256 * 1024,
     EARLY_SEND_MIN = 16 * 1024,
     SHARED_REMAINDER_MAX = 16 * 1024,
@@ -21,20 +22,22 @@ enum {
 struct socket {
     struct link link;
     struct reactor *reactor;
-    int descriptor;
-    struct tls *tls;             /* NULL for plain text. */
-    struct handshake *handshake; /* Owns the descriptor and `tls` while it runs. NULL afterwards. */
-    bool urgent;                 /* See struct tls_context. */
+    struct transport transport;
+    /* Either has the transport while it is not NULL. */
+    struct handshake *handshake;
+    struct io_socket *offloaded;
+    struct io_user io;
+    bool urgent; /* See struct tls_context. */
     struct event *readable, *writable;
     struct list in_all, in_trim;
 
     struct buffer pending; /* Input that the user has not consumed. */
-    struct task offer_pending, postponed_read;
-    size_t sent; /* How much of the output has been written. */
+    struct task offer_pending, postponed_read, offloaded_read;
+    size_t sent;    /* How much of the output has been written. */
+    size_t counted; /* How much of the rest has come back from an I/O thread, and is counted as sent already. */
     struct task flush, drained;
     struct timer linger;
-    bool reading, was_congested, input_ended, output_failed, flush_was_postponed;
-    bool read_awaits_write, write_awaits_read; /* TLS has messages of its own, in both directions. */
+    bool reading, was_congested, input_ended, flush_was_postponed, sends_files, is_destroyed;
 };
 
 static struct socket *socket_of(struct link *link)
@@ -45,9 +48,9 @@ static struct socket *socket_of(struct link *link)
 static void release(void *argument)
 {
     struct socket *socket = argument;
-    if (socket->tls)
-        tls_free(socket->tls);
-    close(socket->descriptor);
+    if (socket->transport.tls)
+        tls_free(socket->transport.tls);
+    close(socket->transport.descriptor);
     socket->reactor->socket_count--;
     free(socket);
 }
@@ -59,6 +62,7 @@ static void destroy(struct socket *socket)
         event_free(socket->writable);
     task_cancel(&socket->offer_pending);
     task_cancel(&socket->postponed_read);
+    task_cancel(&socket->offloaded_read);
     task_cancel(&socket->flush);
     task_cancel(&socket->drained);
     timer_cancel(&socket->reactor->loop, &socket->linger);
@@ -66,8 +70,11 @@ static void destroy(struct socket *socket)
     list_remove(&socket->in_trim);
     buffer_free(&socket->pending);
     buffer_free(&socket->link.output);
+    socket->is_destroyed = true;
     if (socket->handshake)
         handshake_cancel(socket->handshake, release, socket);
+    else if (socket->offloaded)
+        io_socket_recall(socket->offloaded);
     else
         release(socket);
 }
@@ -97,15 +104,21 @@ static void empty_buffer(struct socket *socket, struct buffer *buffer)
         timer_set(&reactor->loop, &reactor->trim_timer, TRIM_DELAY);
 }
 
+static void stop_reading(struct socket *socket)
+{
+    event_del(socket->readable);
+    task_cancel(&socket->offer_pending);
+    task_cancel(&socket->postponed_read);
+    task_cancel(&socket->offloaded_read);
+}
+
 /* Only the flush task and the linger timer free a socket, so that it outlives every call to its user. */
 static void end_input(struct socket *socket, const char *reason)
 {
     if (socket->input_ended)
         return;
     socket->input_ended = true;
-    event_del(socket->readable);
-    task_cancel(&socket->offer_pending);
-    task_cancel(&socket->postponed_read);
+    stop_reading(socket);
     if (socket->link.user)
         socket->link.user->ended(socket->link.user, reason);
     else
@@ -119,7 +132,7 @@ static void schedule_flush(struct link *link)
 
 static void retry_read(struct socket *socket)
 {
-    if (socket->read_awaits_write && socket->reading && !socket->input_ended)
+    if (socket->transport.read_awaits_write && socket->reading && !socket->input_ended)
         event_active(socket->readable, EV_READ, 0);
 }
 
@@ -132,9 +145,66 @@ static void on_writable(int descriptor, short what, void *argument)
 
 static void await_writable(struct socket *socket)
 {
+    if (socket->offloaded)
+        return;
     if (!socket->writable)
-        socket->writable = reactor_new_event(socket->reactor, socket->descriptor, EV_WRITE, on_writable, socket);
+        socket->writable =
+            reactor_new_event(socket->reactor, socket->transport.descriptor, EV_WRITE, on_writable, socket);
     event_add(socket->writable, NULL);
+}
+
+/* ---- I/O threads ---- */
+
+/* Links between nodes stay on the loop, which serves them in every turn. So do sockets that use sendfile(). */
+static void note_use(struct socket *socket)
+{
+    struct io_threads *threads = socket->reactor->io_threads;
+    const struct transport *transport = &socket->transport;
+    if (!threads || !io_threads_note_use(threads, &socket->io) || socket->offloaded || socket->urgent ||
+        socket->sends_files || !socket->link.user || transport->input_ended || transport->output_failed ||
+        transport->read_awaits_write || socket->sent < socket->link.output.size)
+        return;
+    event_del(socket->readable);
+    if (socket->writable)
+        event_del(socket->writable);
+    socket->offloaded = io_socket_open(threads, &socket->io, transport);
+}
+
+static void take_back_output(struct socket *socket, struct bytes unsent)
+{
+    struct buffer whole = {0};
+    buffer_add(&whole, unsent);
+    buffer_add(&whole, bytes_skip(buffer_bytes(&socket->link.output), socket->sent));
+    buffer_free(&socket->link.output);
+    socket->link.output = whole;
+    socket->sent = 0;
+    socket->counted += unsent.size;
+}
+
+static void on_returned(struct io_user *user, const struct transport *transport, struct bytes input,
+                        struct bytes unsent)
+{
+    struct socket *socket = CONTAINER_OF(user, struct socket, io);
+    socket->offloaded = NULL;
+    if (socket->is_destroyed) {
+        release(socket);
+        return;
+    }
+    socket->transport = *transport;
+    task_cancel(&socket->offloaded_read);
+    if (unsent.size)
+        take_back_output(socket, unsent);
+    schedule_flush(&socket->link);
+    if (input.size)
+        buffer_add(&socket->pending, input);
+    socket->link.bytes_received += input.size;
+    if (socket->reading && !socket->input_ended) {
+        event_add(socket->readable, NULL);
+        if (input.size)
+            loop_defer(&socket->reactor->loop, &socket->offer_pending);
+    }
+    if (transport->read_awaits_write)
+        await_writable(socket);
 }
 
 /* ---- Input ---- */
@@ -152,25 +222,19 @@ static void offer_pending(struct task *task)
         empty_buffer(socket, &socket->pending);
 }
 
-static size_t read_plain(struct socket *socket, uint8_t *space, size_t room)
+static size_t read_some(struct socket *socket, uint8_t *space, size_t room)
 {
-    ssize_t got = recv(socket->descriptor, space, room, 0);
-    if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
-        end_input(socket, got == 0 ? "the client closed the TCP connection" : strerror(errno));
-    return (size_t)MAX(got, 0);
-}
-
-static size_t read_tls(struct socket *socket, uint8_t *space, size_t room)
-{
-    size_t got;
-    enum tls_status status = tls_read(socket->tls, space, room, &got);
-    socket->read_awaits_write = status == TLS_WANTS_WRITE;
-    if (socket->read_awaits_write)
+    struct transport *transport = &socket->transport;
+    if (socket->offloaded)
+        return io_socket_read(socket->offloaded, space);
+    /* What arrives after the close is dropped, and need not be decrypted. */
+    size_t got = (socket->link.user ? transport_read : transport_read_raw)(transport, space, room);
+    if (transport->read_awaits_write)
         await_writable(socket);
-    if (socket->write_awaits_read)
+    if (transport->write_awaits_read)
         schedule_flush(&socket->link);
-    if (status == TLS_ENDED)
-        end_input(socket, tls_end_reason(socket->tls));
+    if (transport->input_ended && got == 0)
+        end_input(socket, transport_end_reason(transport));
     return got;
 }
 
@@ -178,8 +242,10 @@ static void read_input(struct socket *socket)
 {
     struct reactor *reactor = socket->reactor;
     if (task_waiting(&socket->offer_pending)) {
-        if (socket->read_awaits_write)
+        if (socket->transport.read_awaits_write)
             await_writable(socket);
+        if (socket->offloaded)
+            loop_defer(&reactor->loop, &socket->offloaded_read);
         return;
     }
     if (!reactor->read_space)
@@ -189,12 +255,12 @@ static void read_input(struct socket *socket)
     bool shared = pending.size <= SHARED_REMAINDER_MAX;
     size_t room = shared ? READ_SIZE : LARGE_READ_SIZE;
     uint8_t *space = shared ? put_bytes(reactor->read_space, pending) : buffer_reserve(&socket->pending, room);
-    /* What arrives after the close is dropped, and need not be decrypted. */
-    size_t got = socket->tls && socket->link.user ? read_tls(socket, space, room) : read_plain(socket, space, room);
+    size_t got = read_some(socket, space, room);
     if (got == 0)
         return;
     socket->link.bytes_received += got;
     reactor->loop.took_input = true;
+    note_use(socket);
     if (shared) {
         struct bytes input = {reactor->read_space, pending.size + got};
         struct bytes rest = bytes_skip(input, offer(socket, input));
@@ -207,10 +273,8 @@ static void read_input(struct socket *socket)
     }
 }
 
-static void on_readable(int descriptor, short what, void *argument)
+static void read_or_postpone(struct socket *socket)
 {
-    struct socket *socket = argument;
-    reactor_wake(socket->reactor);
     if (socket->urgent || !reactor_has_used(socket->reactor, 1)) {
         read_input(socket);
         return;
@@ -219,10 +283,25 @@ static void on_readable(int descriptor, short what, void *argument)
     reactor_postpone(socket->reactor, &socket->postponed_read);
 }
 
+static void on_readable(int descriptor, short what, void *argument)
+{
+    struct socket *socket = argument;
+    reactor_wake(socket->reactor);
+    read_or_postpone(socket);
+}
+
+static void read_offloaded(struct task *task)
+{
+    struct socket *socket = CONTAINER_OF(task, struct socket, offloaded_read);
+    if (socket->reading && !socket->input_ended)
+        read_or_postpone(socket);
+}
+
 static void read_postponed(struct task *task)
 {
     struct socket *socket = CONTAINER_OF(task, struct socket, postponed_read);
-    event_add(socket->readable, NULL);
+    if (!socket->offloaded)
+        event_add(socket->readable, NULL);
     read_input(socket);
 }
 
@@ -234,16 +313,17 @@ static void set_reading(struct link *link, bool reading)
     socket->reading = reading;
     if (socket->handshake)
         return;
-    if (reading) {
-        event_add(socket->readable, NULL);
-        loop_defer(&socket->reactor->loop, &socket->offer_pending);
-        if (socket->read_awaits_write)
-            await_writable(socket);
-    } else {
-        event_del(socket->readable);
-        task_cancel(&socket->offer_pending);
-        task_cancel(&socket->postponed_read);
+    if (!reading) {
+        stop_reading(socket);
+        return;
     }
+    loop_defer(&socket->reactor->loop, &socket->offer_pending);
+    if (socket->offloaded)
+        loop_defer(&socket->reactor->loop, &socket->offloaded_read);
+    else
+        event_add(socket->readable, NULL);
+    if (socket->transport.read_awaits_write)
+        await_writable(socket);
 }
 
 /* ---- Output ---- */
@@ -258,25 +338,21 @@ static void count_sent(struct link *link, size_t size)
 static void write_some(struct socket *socket, int flags)
 {
     struct bytes output = bytes_skip(buffer_bytes(&socket->link.output), socket->sent);
-    size_t before = socket->sent;
-    if (output.size == 0 || socket->output_failed || socket->handshake)
+    if (output.size == 0 || socket->transport.output_failed || socket->handshake)
         return;
-    if (socket->tls) {
-        enum tls_status status = tls_write(socket->tls, output, &socket->sent);
-        socket->write_awaits_read = status == TLS_WANTS_READ;
-        socket->output_failed = status == TLS_ENDED;
-    } else {
-        ssize_t result = send(socket->descriptor, output.data, output.size, MSG_NOSIGNAL | flags);
-        socket->output_failed = result < 0 && errno != EAGAIN && errno != EINTR;
-        socket->sent += (size_t)MAX(result, 0);
-    }
-    count_sent(&socket->link, socket->sent - before);
+    size_t size = socket->offloaded ? io_socket_write(socket->offloaded, output)
+                                    : transport_write(&socket->transport, output, flags);
+    size_t counted = MIN(size, socket->counted);
+    socket->sent += size;
+    socket->counted -= counted;
+    count_sent(&socket->link, size - counted);
+    note_use(socket);
 }
 
 static void send_early(struct link *link)
 {
     struct socket *socket = socket_of(link);
-    if (link->output.size - socket->sent >= EARLY_SEND_MIN &&
+    if (link->output.size - socket->sent >= EARLY_SEND_MIN && !socket->offloaded &&
         !(socket->writable && event_pending(socket->writable, EV_WRITE, NULL)))
         write_some(socket, 0);
 }
@@ -285,11 +361,16 @@ static size_t send_file(struct link *link, int file, uint64_t position, size_t s
 {
     struct socket *socket = socket_of(link);
     size_t sent = 0;
+    socket->sends_files = true;
+    if (socket->offloaded) {
+        io_socket_recall(socket->offloaded);
+        return 0;
+    }
     write_some(socket, MSG_MORE);
-    if (socket->sent == link->output.size && !socket->output_failed) {
+    if (socket->sent == link->output.size && !socket->transport.output_failed) {
         socket->sent = link->output.size = 0;
         /* A failure may be the file's. The caller sends the rest from memory, and that tells if it is the socket's. */
-        ssize_t result = sendfile(socket->descriptor, file, &(off_t){(off_t)position}, size);
+        ssize_t result = sendfile(socket->transport.descriptor, file, &(off_t){(off_t)position}, size);
         sent = (size_t)MAX(result, 0);
         count_sent(link, sent);
     }
@@ -302,7 +383,7 @@ static bool write_output(struct socket *socket)
 {
     struct buffer *output = &socket->link.output;
     write_some(socket, 0);
-    if (socket->sent == output->size || socket->output_failed) {
+    if (socket->sent == output->size || socket->transport.output_failed) {
         socket->sent = 0;
         socket->link.flush_due = socket->link.full = false;
         empty_buffer(socket, output);
@@ -312,7 +393,7 @@ static bool write_output(struct socket *socket)
         buffer_consume(output, socket->sent);
         socket->sent = 0;
     }
-    if (!socket->write_awaits_read)
+    if (!socket->transport.write_awaits_read)
         await_writable(socket);
     return false;
 }
@@ -320,7 +401,7 @@ static bool write_output(struct socket *socket)
 static void drained(struct task *task)
 {
     struct socket *socket = CONTAINER_OF(task, struct socket, drained);
-    if (socket->link.user && !socket->output_failed)
+    if (socket->link.user && !socket->transport.output_failed)
         socket->link.user->drained(socket->link.user);
 }
 
@@ -332,6 +413,9 @@ static void flush(struct task *task)
             destroy(socket);
         return;
     }
+    /* The close goes on when the socket is back. */
+    if (socket->offloaded && !socket->link.user)
+        return;
     if (!socket->urgent && !socket->flush_was_postponed &&
         reactor_has_used(socket->reactor, SLICES_BEFORE_WRITES_WAIT)) {
         socket->flush_was_postponed = true;
@@ -342,14 +426,14 @@ static void flush(struct task *task)
     socket->was_congested |= link_congested(&socket->link);
     if (!write_output(socket))
         return;
-    if (!socket->link.user && socket->tls)
-        tls_finish(socket->tls);
-    if (!socket->link.user && (socket->input_ended || socket->output_failed)) {
+    if (!socket->link.user && socket->transport.tls)
+        tls_finish(socket->transport.tls);
+    if (!socket->link.user && (socket->input_ended || socket->transport.output_failed)) {
         destroy(socket);
     } else if (!socket->link.user) {
         /* Closing with input unread would reset the connection, and the peer could lose our final frames. */
-        shutdown(socket->descriptor, SHUT_WR);
-    } else if (socket->output_failed) {
+        shutdown(socket->transport.descriptor, SHUT_WR);
+    } else if (socket->transport.output_failed) {
         end_input(socket, "the client no longer takes data");
     } else if (socket->was_congested) {
         /* The user hears in the next turn, so that one fast reader cannot monopolise the loop. */
@@ -370,6 +454,8 @@ static void close_link(struct link *link)
 {
     struct socket *socket = socket_of(link);
     link->user = NULL;
+    if (socket->offloaded)
+        io_socket_recall(socket->offloaded);
     set_reading(link, true);
     schedule_flush(link);
     timer_set(&socket->reactor->loop, &socket->linger, LINGER_TIME);
@@ -379,12 +465,14 @@ static void on_handshake(void *owner, bool established)
 {
     struct socket *socket = owner;
     socket->handshake = NULL;
-    socket->link.certificate = tls_peer_certificate(socket->tls);
-    socket->link.tls_version = tls_version(socket->tls);
-    socket->link.tls_cipher = tls_cipher(socket->tls);
-    socket->output_failed = !established;
+    socket->link.certificate = tls_peer_certificate(socket->transport.tls);
+    socket->link.tls_version = tls_version(socket->transport.tls);
+    socket->link.tls_cipher = tls_cipher(socket->transport.tls);
+    socket->transport.output_failed = !established;
     if (!established)
-        end_input(socket, tls_speaks_first(socket->tls) && !socket->urgent ? tls_end_reason(socket->tls) : NULL);
+        end_input(socket, tls_speaks_first(socket->transport.tls) && !socket->urgent
+                              ? tls_end_reason(socket->transport.tls)
+                              : NULL);
     else if (socket->reading)
         event_add(socket->readable, NULL);
     schedule_flush(&socket->link);
@@ -402,12 +490,13 @@ struct link *socket_open(struct reactor *reactor, int descriptor, const struct t
                  .local = address_of_local(descriptor),
                  .is_tls = tls != NULL},
         .reactor = reactor,
-        .descriptor = descriptor,
-        .tls = tls ? tls_open(tls, descriptor) : NULL,
+        .transport = {descriptor, .tls = tls ? tls_open(tls, descriptor) : NULL},
+        .io = {&socket->offloaded_read, &socket->flush, .returned = on_returned},
         .readable = reactor_new_event(reactor, descriptor, EV_READ | EV_PERSIST, on_readable, socket),
         .urgent = tls && tls->urgent,
         .offer_pending.run = offer_pending,
         .postponed_read.run = read_postponed,
+        .offloaded_read.run = read_offloaded,
         .flush.run = flush,
         .drained.run = drained,
         .linger.fire = stop_lingering,
@@ -415,7 +504,7 @@ struct link *socket_open(struct reactor *reactor, int descriptor, const struct t
     };
     socket->link.is_remote = !address_is_loopback(&socket->link.peer);
     if (tls)
-        socket->handshake = handshake_start(reactor, socket->tls, socket->urgent, on_handshake, socket);
+        socket->handshake = handshake_start(reactor, socket->transport.tls, socket->urgent, on_handshake, socket);
     else
         event_add(socket->readable, NULL);
     list_add(&reactor->sockets, &socket->in_all);

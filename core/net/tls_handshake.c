@@ -1,7 +1,5 @@
 #include "core/net/tls_handshake.h"
 
-#include <sched.h>
-
 #include "core/base/logger.h"
 #include "core/base/thread_pool.h"
 #include "core/net/address.h"
@@ -59,9 +57,7 @@ static void collect(struct task *task)
 /* One processor is left to the loop. */
 static size_t thread_count(void)
 {
-    cpu_set_t usable;
-    int processors = sched_getaffinity(0, sizeof usable, &usable) == 0 ? CPU_COUNT(&usable) : INT16_MAX;
-    return (size_t)MAX(1, MIN(processors - 1, THREAD_POOL_SIZE_MAX));
+    return MAX(1, MIN(thread_pool_processors() - 1, THREAD_POOL_SIZE_MAX));
 }
 
 static struct handshake_pool *open_pool(struct reactor *reactor)

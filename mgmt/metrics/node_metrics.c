@@ -5,6 +5,7 @@
 #include "broker/model/parameter.h"
 #include "broker/ops/mqtt_operations.h"
 #include "broker/topology/topology.h"
+#include "core/net/io_threads.h"
 #include "core/net/listener.h"
 #include "mgmt/metrics/exposition.h"
 #include "store/check/losses.h"
@@ -271,6 +272,8 @@ void exposition_add_node(const struct exposition *to, const struct mgmt *mgmt, c
     add_storage(&own, broker_queue_host(broker)->store);
     if (broker_queue_host(broker)->tiering)
         add_object_store(&own, broker_queue_host(broker)->tiering);
+    exposition_add_single(&own, "io_thread_sockets", "", "Sockets that I/O threads serve at the moment",
+                          io_threads_socket_count(mgmt->options.reactor->io_threads));
     exposition_add_histogram(&own, "disk_sync_seconds", "How long each sync of a file took", mgmt->options.syncs);
     exposition_add_histogram(&own, "loop_lag_seconds", "How long each turn of the event loop kept the next one waiting",
                              &mgmt->options.reactor->turns);

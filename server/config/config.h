@@ -138,6 +138,8 @@ struct object_store_config {
     char *directory, *bucket, *prefix;
 };
 
+enum { CONFIG_AUTO = -1 };
+
 struct config {
     struct auth_settings auth;
     struct object_store_config object_store;
@@ -174,6 +176,7 @@ struct config {
     bool permits_address_v1;
     int64_t frame_max, channel_max;              /* Zero for no limit. */
     int64_t max_message_size;                    /* Bytes. */
+    int64_t io_thread_count, io_thread_load;     /* The first may be CONFIG_AUTO. The second is in percent of a core. */
     int64_t handshake_timeout, consumer_timeout; /* Milliseconds. "infinity" is INT64_MAX. */
 
     /* Each is negative when unset. Bytes, where set, win over the share of the machine's memory. */

@@ -273,6 +273,8 @@ const struct config_option config_options[] = {
     {"message_interceptors.incoming.set_header_routing_node.overwrite", &as_interception, AT(adds_routing_node),
      .fallback = NULL},
     {"max_message_size", &as_size, AT(max_message_size), .fallback = "16MiB", .min = 1, .max = 512 * MIB},
+    {"io_threads", &as_automatic, AT(io_thread_count), .fallback = "auto", .max = 64},
+    {"io_threads.min_load", &as_integer, AT(io_thread_load), .fallback = "50", .max = 100},
     {"handshake_timeout", &as_timeout, AT(handshake_timeout), .fallback = "10000", .min = 1, .max = INT64_MAX},
     {"consumer_timeout", &as_integer, AT(consumer_timeout), .fallback = "1800000", .min = 1, .max = INT64_MAX},
 

@@ -42,7 +42,7 @@ static inline bool config_option_is_family(const struct config_option *option)
     return option->key[strlen(option->key) - 1] == '.';
 }
 
-extern const struct option_kind as_integer, as_timeout, as_size, as_binary_size, as_boolean, as_log_level, as_string,
-    as_password, as_tag, as_name, as_no_names, as_listener, as_no_listeners, as_share, as_word, as_flag, as_cipher,
-    as_host, as_prefix, as_endpoint, as_endpoints, as_limit, as_pattern, as_interception, as_proxy_protocol, as_values,
-    as_no_values, as_groups, as_seconds, as_optional_boolean, as_url_path, as_origin;
+extern const struct option_kind as_integer, as_automatic, as_timeout, as_size, as_binary_size, as_boolean, as_log_level,
+    as_string, as_password, as_tag, as_name, as_no_names, as_listener, as_no_listeners, as_share, as_word, as_flag,
+    as_cipher, as_host, as_prefix, as_endpoint, as_endpoints, as_limit, as_pattern, as_interception, as_proxy_protocol,
+    as_values, as_no_values, as_groups, as_seconds, as_optional_boolean, as_url_path, as_origin;

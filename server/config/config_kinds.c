@@ -39,6 +39,17 @@ static bool set_integer(const struct assignment *assignment, struct error *cause
     return store_number(assignment, parsed, value, "an integer", cause);
 }
 
+static bool set_automatic(const struct assignment *assignment, struct error *cause)
+{
+    int64_t value = 0;
+    if (!bytes_equal(assignment->value, BYTES("auto"))) {
+        bool parsed = config_parse_integer(assignment->value, &value);
+        return store_number(assignment, parsed, value, "auto or an integer", cause);
+    }
+    *(int64_t *)assignment->field = CONFIG_AUTO;
+    return true;
+}
+
 static bool set_timeout(const struct assignment *assignment, struct error *cause)
 {
     int64_t value = INT64_MAX;
@@ -383,7 +394,8 @@ static bool add_origin(const struct assignment *assignment, struct error *cause)
     return add_value(assignment, cause);
 }
 
-const struct option_kind as_integer = {set_integer, NULL}, as_timeout = {set_timeout, NULL};
+const struct option_kind as_integer = {set_integer, NULL}, as_automatic = {set_automatic, NULL},
+                         as_timeout = {set_timeout, NULL};
 const struct option_kind as_seconds = {set_seconds, NULL}, as_optional_boolean = {set_optional_boolean, NULL};
 const struct option_kind as_size = {set_size, NULL}, as_binary_size = {set_size, NULL};
 const struct option_kind as_boolean = {set_boolean, NULL}, as_log_level = {set_log_level, NULL};

@@ -52,6 +52,8 @@ class Node:
         if count > 1:
             lines += [f"cluster.listen = {HOST}:{26300 + first + number}", f"cluster.secret_file = {folder}/secret"]
             lines += [f"cluster.peers.{peer} = {HOST}:{26300 + first + peer}" for peer in range(1, count + 1)]
+        if threads := os.environ.get("LEVERET_IO_THREADS"):
+            lines += [f"io_threads = {threads}", "io_threads.min_load = 0"]
         self.conf.write_text("\n".join(lines) + "\n")
         self.log_file.touch()
 
