@@ -155,19 +155,28 @@ static void await_writable(struct socket *socket)
 
 /* ---- I/O threads ---- */
 
-/* Links between nodes stay on the loop, which serves them in every turn. So do sockets that use sendfile(). */
+static bool may_offload(const struct socket *socket)
+{
+    const struct transport *transport = &socket->transport;
+    /* Links between nodes stay on the loop, which serves them in every turn. So do sockets that use sendfile(). */
+    if (socket->offloaded || socket->urgent || socket->sends_files || !socket->link.user)
+        return false;
+    /* A thread reads ahead, so each stay there would add to the input that the user is not taking. */
+    if (!socket->reading || task_waiting(&socket->offer_pending))
+        return false;
+    return !transport->input_ended && !transport->output_failed && !transport->read_awaits_write &&
+           socket->sent == socket->link.output.size;
+}
+
 static void note_use(struct socket *socket)
 {
     struct io_threads *threads = socket->reactor->io_threads;
-    const struct transport *transport = &socket->transport;
-    if (!threads || !io_threads_note_use(threads, &socket->io) || socket->offloaded || socket->urgent ||
-        socket->sends_files || !socket->link.user || transport->input_ended || transport->output_failed ||
-        transport->read_awaits_write || socket->sent < socket->link.output.size)
+    if (!threads || !io_threads_note_use(threads, &socket->io) || !may_offload(socket))
         return;
     event_del(socket->readable);
     if (socket->writable)
         event_del(socket->writable);
-    socket->offloaded = io_socket_open(threads, &socket->io, transport);
+    socket->offloaded = io_socket_open(threads, &socket->io, &socket->transport);
 }
 
 static void take_back_output(struct socket *socket, struct bytes unsent)

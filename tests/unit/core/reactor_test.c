@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "core/net/io_threads.h"
 #include "core/net/socket.h"
 #include "core/net/tls_secret.h"
 #include "support/captured_log.h"
@@ -140,6 +141,20 @@ Test(sockets, busy_clients_share_the_turns_and_do_not_delay_a_link_between_nodes
         cr_assert_leq(slow_reads - before, 2, "one socket that is ready, and one that was postponed");
         cr_assert_eq(nodes[1].received, sent);
     }
+}
+
+Test(sockets, a_socket_that_is_not_read_goes_to_no_thread_that_would_read_ahead)
+{
+    static struct end pair[2];
+    reactor.io_threads = io_threads_open(&reactor, 1, 0);
+    open_pair(pair, false);
+    link_set_reading(pair[0].link, false);
+    link_set_reading(pair[1].link, false);
+    send_byte(&pair[0]);
+    cr_assert_eq(io_threads_socket_count(reactor.io_threads), 0);
+    link_set_reading(pair[0].link, true);
+    send_byte(&pair[0]);
+    cr_assert_eq(io_threads_socket_count(reactor.io_threads), 1);
 }
 
 static pthread_t loop_thread;
