@@ -6,14 +6,13 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <poll.h>
-#include <time.h>
 #include <unistd.h>
+
+#include "core/base/system_clock.h"
 
 static uint64_t now(void)
 {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (uint64_t)time.tv_sec * 1000 + (uint64_t)time.tv_nsec / 1000000;
+    return system_clock_milliseconds(CLOCK_MONOTONIC);
 }
 
 void ldap_transport_begin(struct ldap_transport *transport, uint64_t timeout)

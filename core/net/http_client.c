@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "core/base/logger.h"
+#include "core/base/system_clock.h"
 
 enum { POLL_TIME = 1000 /* Milliseconds. */ };
 enum { IDLE_CONNECTIONS_MAX = 64, TRANSFER_BUFFER_SIZE = 256 * KIB, STALL_SPEED = KIB /* Bytes per second. */ };
@@ -22,7 +23,7 @@ struct http_transfer {
     atomic_bool is_cancelled;
     struct list link;
     CURL *curl;
-    uint64_t deadline; /* By monotonic_time(), or zero for none. */
+    uint64_t deadline; /* In milliseconds of CLOCK_MONOTONIC, or zero for none. */
     bool is_running;
     struct buffer body;
     size_t size_max;
@@ -117,19 +118,11 @@ static int seek_body(void *context, curl_off_t position, int origin)
     return advance_body(transfer, NULL, (size_t)position) == (size_t)position ? CURL_SEEKFUNC_OK : CURL_SEEKFUNC_FAIL;
 }
 
-/* In milliseconds. */
-static uint64_t monotonic_time(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
-}
-
 static void start_waiting(struct http_client *client)
 {
     for (struct http_transfer *transfer;
          client->running_count < RUNNING_MAX && (transfer = LIST_POP(&client->waiting, struct http_transfer, link));) {
-        uint64_t now = monotonic_time();
+        uint64_t now = system_clock_milliseconds(CLOCK_MONOTONIC);
         if (transfer->deadline)
             curl_easy_setopt(transfer->curl, CURLOPT_TIMEOUT_MS, (long)(MAX(transfer->deadline, now + 1) - now));
         curl_multi_add_handle(client->multi, transfer->curl);
@@ -277,7 +270,7 @@ static struct http_transfer *prepare(struct http_client *client, struct http_fet
     struct http_transfer *transfer = fetch->transfer = xmalloc(sizeof *transfer);
     CURL *curl = xcheck(curl_easy_init());
     *transfer = (struct http_transfer){.fetch = fetch, .client = client, .curl = curl, .size_max = options->size_max};
-    transfer->deadline = options->timeout ? monotonic_time() + options->timeout : 0;
+    transfer->deadline = options->timeout ? system_clock_milliseconds(CLOCK_MONOTONIC) + options->timeout : 0;
     curl_easy_setopt(curl, CURLOPT_URL, options->url);
     curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
     curl_easy_setopt(curl, CURLOPT_PROXY, "");

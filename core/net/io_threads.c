@@ -4,11 +4,11 @@
 #include <pthread.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "core/base/buffer.h"
 #include "core/base/logger.h"
+#include "core/base/system_clock.h"
 #include "core/base/thread_pool.h"
 
 enum {
@@ -312,20 +312,13 @@ static void collect_results(struct task *task)
 
 /* ---- The load ---- */
 
-static uint64_t processor_time(void)
-{
-    struct timespec used;
-    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
-    return (uint64_t)used.tv_sec * 1000 + (uint64_t)used.tv_nsec / 1000000;
-}
-
 /* The threads' own time counts, so that the relief which they bring does not end their use. */
 static void measure_load(struct io_threads *threads)
 {
     uint64_t now = threads->reactor->loop.now, elapsed = now - threads->period_began_at;
     if (elapsed < PERIOD)
         return;
-    uint64_t used = processor_time();
+    uint64_t used = system_clock_milliseconds(CLOCK_PROCESS_CPUTIME_ID);
     threads->is_loaded = (used - threads->used_before) * 100 >= elapsed * threads->load;
     threads->used_before = used;
     threads->period_began_at = now;

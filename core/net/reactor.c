@@ -1,23 +1,15 @@
 #include "core/net/reactor.h"
 
-#include <time.h>
-
 #include "core/base/logger.h"
+#include "core/base/system_clock.h"
 #include "core/net/io_threads.h"
 #include "core/net/tls_handshake.h"
 
 enum { LONGEST_SLEEP = 3600 * 1000 };
 
-static uint64_t read_milliseconds(clockid_t id)
-{
-    struct timespec now;
-    clock_gettime(id, &now);
-    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
-}
-
 static struct clock_reading read_clocks(void)
 {
-    return (struct clock_reading){read_milliseconds(CLOCK_BOOTTIME), read_milliseconds(CLOCK_REALTIME)};
+    return (struct clock_reading){system_clock_milliseconds(CLOCK_BOOTTIME), system_clock_milliseconds(CLOCK_REALTIME)};
 }
 
 void reactor_wake(struct reactor *reactor)
