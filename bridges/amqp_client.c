@@ -345,7 +345,8 @@ void amqp_client_init(struct amqp_client *client, const struct amqp_client_ops *
     outgoing_init(&client->outgoing, &outgoing_ops, worker, role);
 }
 
-void amqp_client_disconnect(struct amqp_client *client)
+/* Tells the peer, if it is connected. */
+static void amqp_client_disconnect(struct amqp_client *client)
 {
     if (!client->expected)
         send_on(client, 0, CONNECTION_CLOSE, ARGUMENTS({REPLY_SUCCESS}, {.string = BYTES("Goodbye")}, {0}, {0}));

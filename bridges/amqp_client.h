@@ -46,8 +46,6 @@ struct amqp_client {
 
 void amqp_client_init(struct amqp_client *client, const struct amqp_client_ops *ops, struct worker *worker,
                       const char *role);
-/* Tells the peer, if it is connected. */
-void amqp_client_disconnect(struct amqp_client *client);
 void amqp_client_free(struct amqp_client *client);
 
 /* The rest needs an open channel. The first is for a method that has no answer. */

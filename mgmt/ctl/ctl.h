@@ -146,8 +146,6 @@ struct download {
 };
 struct response request_download(struct invocation *run, const char *target, struct bytes body,
                                  struct download *download);
-/* A GET that returns, with a status of zero, if the node cannot be reached. */
-struct response request_if_up(struct invocation *run, const char *target);
 /* The node's "name", "state" and "os_pid", as server/services/control.h describes them. If the node cannot be reached,
  * the program ends if `required`, and otherwise the result is NULL. */
 json_t *node_state(struct invocation *run, bool required);

@@ -160,7 +160,8 @@ struct response request_download(struct invocation *run, const char *target, str
     return transfer_or_fail(run, target, NULL, body, download);
 }
 
-struct response request_if_up(struct invocation *run, const char *target)
+/* A GET that returns, with a status of zero, if the node cannot be reached. */
+static struct response request_if_up(struct invocation *run, const char *target)
 {
     struct response answer = transfer(run, target, NULL, BYTES(""), NULL, &(CURLcode){0});
     return text_is(answer.body, "error", "unreachable") ? (struct response){0} : answer;

@@ -38,7 +38,7 @@ static const struct property_rule {
 
 /* ---- Reading ---- */
 
-uint32_t mqtt_scan_varint(struct scanner *in)
+static uint32_t scan_variable_integer(struct scanner *in)
 {
     const uint8_t *start = in->rest.data;
     uint64_t number = scan_varint(in);
@@ -101,7 +101,7 @@ bool mqtt_next_property(struct scanner *in, struct mqtt_property *property)
         property->number = scan_u32(in);
         break;
     case KIND_VARINT:
-        property->number = mqtt_scan_varint(in);
+        property->number = scan_variable_integer(in);
         break;
     case KIND_PAIR:
         property->name = mqtt_scan_text(in);
@@ -122,7 +122,7 @@ bool mqtt_next_property(struct scanner *in, struct mqtt_property *property)
 
 bool mqtt_scan_properties(struct scanner *in, enum packet_type type, struct bytes *properties, struct error *err)
 {
-    *properties = scan_bytes(in, mqtt_scan_varint(in));
+    *properties = scan_bytes(in, scan_variable_integer(in));
     struct scanner list = scanner_of(*properties);
     uint64_t seen = 0;
     for (struct mqtt_property property; mqtt_next_property(&list, &property);) {

@@ -98,7 +98,6 @@ struct mqtt_property {
 /* Returns the size of the whole packet, or zero if its head is not whole yet, or SIZE_MAX if that is malformed. The
  * body is valid only if the input has that size. */
 size_t mqtt_read_head(struct mqtt_packet *packet, struct bytes input);
-uint32_t mqtt_scan_varint(struct scanner *in);
 /* The second takes only UTF-8 without NUL. */
 struct bytes mqtt_scan_binary(struct scanner *in);
 struct bytes mqtt_scan_text(struct scanner *in);

@@ -9,7 +9,7 @@ void objects_close(struct object_bench *bench)
     reactor_close(&bench->reactor);
 }
 
-void objects_await(struct object_bench *bench, const struct object_request *request)
+static void objects_await(struct object_bench *bench, const struct object_request *request)
 {
     while (!request->is_done)
         reactor_turn(&bench->reactor);

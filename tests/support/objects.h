@@ -12,7 +12,6 @@ struct object_bench {
 
 /* Releases the last request, and closes the store and the reactor. */
 void objects_close(struct object_bench *bench);
-void objects_await(struct object_bench *bench, const struct object_request *request);
 /* Each of these makes one attempt, and returns its error code. The request stays in `last` until the next one. */
 enum error_code objects_try(struct object_bench *bench, struct object_request *request);
 enum error_code objects_put(struct object_bench *bench, const char *name, const char *content);
