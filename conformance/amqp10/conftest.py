@@ -4,9 +4,9 @@ import contextlib
 import proton
 import pytest
 
-from amqp10 import SharedSite
 from backends import issue
 from harness import HOST, PROGRAM, Site
+from shared_site import SharedSite
 from tokens import issue_with_authority
 
 TLS_PORT = 26290

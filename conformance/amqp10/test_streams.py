@@ -5,7 +5,8 @@ import uuid
 import pytest
 from proton import float32, symbol, timestamp, ubyte, uint, ulong
 
-from amqp10 import FIRST, Ended, SharedSite, bodies, message, symbols
+from amqp10 import FIRST, Ended, bodies, message, symbols
+from shared_site import SharedSite
 
 OFFSET, SQL = "rabbitmq:stream-offset-spec", "amqp:sql-filter"
 PROPERTIES, APPLICATION = "amqp:properties-filter", "amqp:application-properties-filter"

@@ -4,10 +4,10 @@ import ssl
 
 import pytest
 
-from amqp10 import SharedSite
 from backends import issue
 from harness import HOST, PROGRAM, Site
 from mqtt import V311, V5, Device
+from shared_site import SharedSite
 from tokens import issue_with_authority
 
 TLS_PORT = 26290

@@ -3,8 +3,8 @@ import contextlib
 
 import pytest
 
-from amqp10 import SharedSite
 from harness import PROGRAM, running
+from shared_site import SharedSite
 from stomp_frames import Stomp
 
 

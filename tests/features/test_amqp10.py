@@ -9,11 +9,12 @@ import pytest
 from proton import Described, Terminus, symbol, timestamp, uint, ulong
 
 from amqp10 import ACCEPTED, ANNOTATIONS, APPLICATION, DATA, FIRST, FOOTER, HEADER, MODIFIED, PROPERTIES, REJECTED
-from amqp10 import DECLARE, RELEASED, TRANSACTIONAL_STATE, VALUE, Coordinator, Ended, Management, SharedSite, bodies
+from amqp10 import DECLARE, RELEASED, TRANSACTIONAL_STATE, VALUE, Coordinator, Ended, Management, bodies
 from amqp10 import encode, message, name_of, section, settle_in, symbols
 from amqp10_frames import SASL_HEADER, Frames, composite, frame
 from backends import Service
 from harness import PATIENCE, eventually, running
+from shared_site import SharedSite
 from streams import await_group
 from tokens import CHAIN, Signer
 

@@ -4,8 +4,9 @@ import signal
 
 import pytest
 
-from amqp10 import ACCEPTED, FIRST, MODIFIED, RELEASED, Client, Coordinator, Ended, SharedSite, bodies, message, name_of
+from amqp10 import ACCEPTED, FIRST, MODIFIED, RELEASED, Client, Coordinator, Ended, bodies, message, name_of
 from amqp10 import settle_in
+from shared_site import SharedSite
 from streams import words
 
 

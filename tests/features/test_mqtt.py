@@ -5,10 +5,10 @@ import struct
 
 import pytest
 
-from amqp10 import SharedSite
 from harness import eventually, running
 from mqtt import (CONNACK, CONNECT, DISCONNECT, HANGUP, PUBACK, PUBCOMP, PUBLISH, PUBREC, PUBREL, SUBSCRIBE, V311, V5,
                   Device, Ended, Packets, packet, sized)
+from shared_site import SharedSite
 
 
 @pytest.fixture(scope="module")

@@ -8,9 +8,9 @@ import time
 
 import pytest
 
-from amqp10 import SharedSite
 from backends import Service, issue
 from harness import HOST, eventually, running
+from shared_site import SharedSite
 from stomp_frames import STREAM, Refused, Stomp, WebSocket, encode, proxied
 from tokens import Signer, issue_with_authority
 from wire import await_hangup, dial
