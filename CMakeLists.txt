@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(leveret VERSION 0.1.0 LANGUAGES C)
+project(leveret VERSION 0.2.0 LANGUAGES C)
 
 option(LEVERET_TESTS "Build the tests and the conformance suite" OFF)
 option(LEVERET_FUZZ "Build the libFuzzer targets, with clang" OFF)

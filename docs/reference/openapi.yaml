@@ -2,7 +2,7 @@
 openapi: 3.0.3
 info:
   title: Leveret's HTTP API
-  version: 0.1.0
+  version: 0.2.0
   description: >
     RabbitMQ's management API. `x-audience` tells who may call a route; see http-api.md. Every list also takes `page`,
     `page_size`, `name`, `use_regex`, `search_in`, `where`, `sort` and `sort_reverse`, and with `page` comes wrapped in an object as `items`.

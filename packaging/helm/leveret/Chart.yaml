@@ -2,5 +2,5 @@ apiVersion: v2
 name: leveret
 description: A cluster of Leveret, a message broker for RabbitMQ's clients
 type: application
-version: 0.1.0
-appVersion: "0.1.0"
+version: 0.2.0
+appVersion: "0.2.0"
