@@ -246,8 +246,11 @@ static void start_thread(struct http_client *client)
 
 static void set_tls(CURL *curl, const struct tls_options *tls)
 {
-    if (tls->authority_file)
+    if (tls->authority_file) {
         curl_easy_setopt(curl, CURLOPT_CAINFO, tls->authority_file);
+        /* libcurl would trust the system's directory of authorities as well. */
+        curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
+    }
     curl_easy_setopt(curl, CURLOPT_SSLCERT, tls->certificate_file);
     curl_easy_setopt(curl, CURLOPT_SSLKEY, tls->key_file);
     curl_easy_setopt(curl, CURLOPT_KEYPASSWD, tls->password ? tls->password : "");
@@ -340,8 +343,6 @@ void http_client_send(struct http_client *client, struct http_fetch *fetch, cons
                      more->connect_time ? (long)more->connect_time : 1000L * more->stall_time);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)more->stall_time);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, (long)STALL_SPEED);
-    if (options->tls->authority_file)
-        curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
     if (more->signature)
         curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, more->signature);
     if (more->method == METHOD_PUT)

@@ -11,9 +11,9 @@
 
 struct fetch_options {
     const char *url;
-    const char *user, *password; /* May be NULL. */
-    const struct tls_options *tls;
-    uint64_t timeout; /* Milliseconds, for the whole request; zero for no limit. */
+    const char *user, *password;   /* May be NULL. */
+    const struct tls_options *tls; /* With an `authority_file`, only its authorities are trusted. */
+    uint64_t timeout;              /* Milliseconds, for the whole request; zero for no limit. */
     size_t size_max;
 };
 
@@ -54,7 +54,6 @@ struct http_client *http_client_open(struct reactor *reactor);
 /* No fetch may be under way. Accepts NULL. */
 void http_client_close(struct http_client *client);
 void http_client_get(struct http_client *client, struct http_fetch *fetch, const struct fetch_options *options);
-/* With an `authority_file`, only its authorities are trusted. */
 void http_client_send(struct http_client *client, struct http_fetch *fetch, const struct fetch_options *options,
                       const struct transfer_options *more);
 /* Cancels it if it is under way, and frees its body. */

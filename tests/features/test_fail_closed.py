@@ -8,6 +8,7 @@ import threading
 
 import pytest
 
+from backends import Service, issue
 from harness import HOST, PATIENCE, PROGRAM, Site, eventually
 
 TESTS = pathlib.Path(__file__).parents[1]
@@ -120,6 +121,25 @@ def test_a_change_of_the_name_server_is_followed(tmp_path):
                 eventually(lambda: "cannot find the address of two.test" in node.log)
             (tmp_path / "resolv.conf").write_text(new)
             assert_one_cluster(site)
+
+
+def test_a_migration_with_its_own_authority_does_not_trust_those_of_the_system(tmp_path):
+    authorities = tmp_path / "authorities"
+    authorities.mkdir()
+    old_broker = Service(lambda path, fields: (401, ""), issue(authorities, "public"))
+    subprocess.run(["openssl", "rehash", authorities], check=True)
+    site = Site(tmp_path, 1)
+    site.nodes[0].wrapper = [*isolated("--mount"), "sh", "-c", 'mount --bind "$0" /etc/ssl/certs && exec "$@"',
+                             authorities]
+    url = f"https://ann:secret@{HOST}:{old_broker.socket.getsockname()[1]}?cacertfile={issue(tmp_path, 'private')}"
+    try:
+        site.start()
+        assert "certificate" in site.node.tool("leveretctl", "migrate", "check", url, status=69)
+        assert not old_broker.asked
+    finally:
+        site.stop()
+        old_broker.shutdown()
+        old_broker.server_close()
 
 
 @pytest.mark.parametrize("line, restarts", [("heartbeat = 5", True), ("auth_backends.1 = kerberos", False)])
