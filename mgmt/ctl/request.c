@@ -112,6 +112,11 @@ static bool lacks(struct invocation *run, const char *collection, const char *na
     return request_raw(run, expand_target(run, target), NULL, BYTES("")).status == NOT_FOUND;
 }
 
+static bool begins_with_queue(const struct ctl_command *command)
+{
+    return strstr(command->usage, "] QUEUE ") || strstr(command->usage, "] STREAM ");
+}
+
 static void fail_unless_ignored(struct invocation *run, int code, const char *kind, const char *name)
 {
     if (code != EX_IGNORED)
@@ -138,6 +143,8 @@ void check_answer(struct invocation *run, struct response answer)
         fail_unless_ignored(run, command->no_user, "User ", expand(run, command->user));
     else if (strstr(command->usage, "--vhost") && lacks(run, "vhosts", "{vhost}"))
         fail_unless_ignored(run, command->no_vhost, "Virtual host ", option_value(run, OPTION_VHOST));
+    else if (command->min_arguments > 1 && begins_with_queue(command) && lacks(run, "queues", "{vhost}/{1}"))
+        fail_unless_ignored(run, command->missing, "", run->arguments[0]);
     else if (command->min_arguments > 0)
         fail_unless_ignored(run, command->missing, "", run->arguments[command->min_arguments - 1]);
     else

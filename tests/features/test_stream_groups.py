@@ -249,6 +249,8 @@ def test_leveretctl_lists_moves_and_deletes_groups(broker):
     assert broker.ctl("list_stream_groups", "s").split()[6:] == "g 3 0 0 0 0".split()
     broker.ctl("delete_stream_group", "s", "g")
     assert broker.api("GET", "stream/groups/%2F/s") == []
+    assert "'t' does not exist" in broker.node.tool("leveretctl", "seek_stream_group", "t", "g", "next", status=65)
+    assert "'t' does not exist" in broker.node.tool("leveretctl", "move_messages", "t", "s", status=69)
 
 
 def test_a_transaction_commits_the_offset(site):
