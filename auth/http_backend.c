@@ -4,7 +4,7 @@
 
 #include "auth/setting_reader.h"
 #include "core/base/percent.h"
-#include "core/net/http_client.h"
+#include "core/http/http_client.h"
 
 enum { ANSWER_SIZE_MAX = 4 * KIB, STATUS_OK = 200, STATUS_CREATED = 201 };
 enum { DEFAULT_TIMEOUT = 15000, TIMEOUT_MAX = 600000 }; /* Milliseconds. */

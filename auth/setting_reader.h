@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/base/named_value.h"
-#include "core/net/tls_context.h"
+#include "core/tls/tls_context.h"
 
 struct setting_reader {
     const char *prefix;          /* As in "auth_ldap". */

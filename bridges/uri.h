@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/json/fields.h"
-#include "core/net/tls_context.h"
+#include "core/tls/tls_context.h"
 
 enum uri_protocol { URI_AMQP, URI_STREAM, URI_HTTP };
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "auth/ldap/query.h"
-#include "core/net/tls_context.h"
+#include "core/tls/tls_context.h"
 
 enum { LDAP_SERVERS_MAX = 16 };
 

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "core/base/buffer.h"
-#include "core/net/tls_context.h"
+#include "core/tls/tls_context.h"
 
 enum { LDAP_INPUT_MAX = 4 * MIB }; /* Of all answers in one exchange. */
 

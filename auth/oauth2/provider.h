@@ -5,8 +5,8 @@
  * only. Failure: after a failed download, what was known before stays. */
 #pragma once
 
+#include "core/http/http_client.h"
 #include "core/json/document.h"
-#include "core/net/http_client.h"
 
 enum {
     /* Milliseconds. */

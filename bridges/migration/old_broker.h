@@ -3,7 +3,7 @@
 #pragma once
 
 #include "bridges/bridges.h"
-#include "core/net/http_client.h"
+#include "core/http/http_client.h"
 
 enum old_resource {
     OLD_OVERVIEW,

@@ -6,7 +6,7 @@
 
 #include "core/net/link.h"
 #include "core/net/reactor.h"
-#include "core/net/tls_context.h"
+#include "core/tls/tls_context.h"
 
 struct dialer;
 

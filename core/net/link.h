@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/net/address.h"
-#include "core/net/certificate.h"
+#include "core/tls/certificate.h"
 
 struct link;
 

@@ -3,7 +3,7 @@
 
 #include "core/net/link.h"
 #include "core/net/reactor.h"
-#include "core/net/tls_context.h"
+#include "core/tls/tls_context.h"
 
 enum { ACCEPTS_PER_TURN = 64 }; /* The limit applies to each port. */
 

@@ -3,7 +3,7 @@
 
 #include "core/net/link.h"
 #include "core/net/reactor.h"
-#include "core/net/tls_context.h"
+#include "core/tls/tls_context.h"
 
 /* Takes over a connected, non-blocking descriptor. The caller sets the link's user before the turn ends. `tls` is NULL
  * for plain text. The user's own time limit for the first frame covers the TLS handshake. */

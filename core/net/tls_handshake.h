@@ -7,7 +7,7 @@
 #pragma once
 
 #include "core/net/reactor.h"
-#include "core/net/tls.h"
+#include "core/tls/tls.h"
 
 struct handshake;
 

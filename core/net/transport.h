@@ -3,7 +3,7 @@
  * Failure: the end of input and a failure of output are permanent. */
 #pragma once
 
-#include "core/net/tls.h"
+#include "core/tls/tls.h"
 
 struct transport {
     int descriptor;

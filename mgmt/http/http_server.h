@@ -4,7 +4,7 @@
 #pragma once
 
 #include "core/net/reactor.h"
-#include "core/net/tls_context.h"
+#include "core/tls/tls_context.h"
 #include "mgmt/http/http_request.h"
 
 struct http_options {

@@ -1,5 +1,5 @@
+#include "core/http/http_client.h"
 #include "core/net/dialer.h"
-#include "core/net/http_client.h"
 #include "server/services/service.h"
 
 enum { CONNECT_TIME = 10 /* Seconds, for each address of a name. */ };

@@ -4,7 +4,7 @@
 
 #include "broker/broker.h"
 #include "core/net/dialer.h"
-#include "core/net/tls_secret.h"
+#include "core/tls/tls_secret.h"
 
 struct cluster_config;
 struct server;

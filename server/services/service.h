@@ -6,8 +6,8 @@
 #include <limits.h>
 
 #include "amqp/amqp.h"
+#include "core/http/websocket.h"
 #include "core/net/listener.h"
-#include "core/net/websocket.h"
 #include "mgmt/http/sign_on.h"
 #include "mgmt/mgmt.h"
 #include "mgmt/plugins.h"

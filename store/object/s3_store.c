@@ -6,7 +6,7 @@
 #include <openssl/evp.h>
 #include <stdatomic.h>
 
-#include "core/net/http_client.h"
+#include "core/http/http_client.h"
 #include "core/net/worker_pool.h"
 #include "store/object/s3_credentials.h"
 #include "store/object/s3_xml.h"

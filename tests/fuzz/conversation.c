@@ -3,7 +3,7 @@
 #include <netinet/in.h>
 
 #include "amqp/codec/frame.h"
-#include "core/net/http_client.h"
+#include "core/http/http_client.h"
 #include "protocols/amqp10/composite.h"
 #include "store/check/scrubber.h"
 

@@ -1,5 +1,5 @@
 /* A WebSocket's request and frames, for a user that sends back all that it gets. */
-#include "core/net/websocket.h"
+#include "core/http/websocket.h"
 
 #include "core/base/named_value.h"
 #include "fuzz/fuzz.h"

@@ -9,7 +9,7 @@
 
 #include "core/net/io_threads.h"
 #include "core/net/socket.h"
-#include "core/net/tls_secret.h"
+#include "core/tls/tls_secret.h"
 #include "support/captured_log.h"
 
 static struct reactor reactor;

@@ -7,7 +7,7 @@
 
 #include "amqp/amqp.h"
 #include "core/base/logger.h"
-#include "core/net/tls_context.h"
+#include "core/tls/tls_context.h"
 #include "mgmt/plugins.h"
 #include "support/captured_log.h"
 #include "support/literals.h"

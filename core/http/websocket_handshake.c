@@ -6,7 +6,7 @@
 
 #include "core/base/logger.h"
 #include "core/base/named_value.h"
-#include "core/net/websocket.h"
+#include "core/http/websocket.h"
 
 enum { REQUEST_SIZE_MAX = 64 * 1024, KEY_SIZE = 24 };
 

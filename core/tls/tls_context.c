@@ -1,4 +1,4 @@
-#include "core/net/tls_context.h"
+#include "core/tls/tls_context.h"
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 
 #include "core/base/buffer.h"
-#include "core/net/revocation.h"
+#include "core/tls/revocation.h"
 
 const char *tls_take_cause(void)
 {

@@ -1,4 +1,4 @@
-#include "core/net/tls_secret.h"
+#include "core/tls/tls_secret.h"
 
 #include <ctype.h>
 #include <openssl/hmac.h>

@@ -1,4 +1,4 @@
-#include "core/net/websocket.h"
+#include "core/http/websocket.h"
 
 #include <wslay/wslay.h>
 

@@ -1,4 +1,4 @@
-#include "core/net/http_client.h"
+#include "core/http/http_client.h"
 
 #include <curl/curl.h>
 #include <pthread.h>

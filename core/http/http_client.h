@@ -7,7 +7,7 @@
 
 #include "core/base/buffer.h"
 #include "core/net/reactor.h"
-#include "core/net/tls_context.h"
+#include "core/tls/tls_context.h"
 
 struct fetch_options {
     const char *url;

@@ -1,4 +1,4 @@
-#include "core/net/certificate.h"
+#include "core/tls/certificate.h"
 
 #include <arpa/inet.h>
 #include <openssl/x509v3.h>

@@ -1,4 +1,4 @@
-#include "core/net/tls.h"
+#include "core/tls/tls.h"
 
 #include <errno.h>
 #include <openssl/err.h>

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "core/base/bytes.h"
-#include "core/net/tls_context.h"
+#include "core/tls/tls_context.h"
 
 struct tls;
 

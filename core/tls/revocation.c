@@ -1,4 +1,4 @@
-#include "core/net/revocation.h"
+#include "core/tls/revocation.h"
 
 #include <errno.h>
 #include <openssl/err.h>

@@ -3,7 +3,7 @@
  * Ownership: a connection may outlive the contexts. */
 #pragma once
 
-#include "core/net/tls_context.h"
+#include "core/tls/tls_context.h"
 
 struct secret_source {
     const char *name; /* The path of a file or, with `text`, the name of an environment variable. */
