@@ -342,7 +342,7 @@ static void open_io_threads(struct server *server)
 {
     enum { PROCESSORS_MIN = 4, OTHER_THREADS = 2 };
     const struct config *config = server->config;
-    size_t processors = thread_pool_processors(), count = (size_t)config->io_thread_count;
+    size_t processors = usage_processors(), count = (size_t)config->io_thread_count;
     if (config->io_thread_count == CONFIG_AUTO)
         count = processors < PROCESSORS_MIN ? 0 : MIN(processors - OTHER_THREADS, THREAD_POOL_SIZE_MAX);
     if (count)

@@ -7,6 +7,8 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "core/base/thread_pool.h"
+
 /* Empty if it cannot be read. */
 static struct bytes read_start(const char *path, uint8_t *text, size_t capacity)
 {
@@ -71,6 +73,17 @@ uint64_t usage_memory_total(void)
     uint64_t total = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     uint64_t limit = usage_group_limit("/sys/fs/cgroup", read_start("/proc/self/cgroup", groups, sizeof groups));
     return MIN(total, limit);
+}
+
+size_t usage_processors(void)
+{
+    /* Microseconds. Containers and systemd leave the period at this default. */
+    enum { QUOTA_PERIOD = 100000 };
+    uint8_t text[4096];
+    struct bytes groups = read_start("/proc/self/cgroup", text, sizeof text);
+    uint64_t version_1 = lowest_limit("/sys/fs/cgroup", "/cpu", find_group(groups, BYTES("cpu")), "cpu.cfs_quota_us");
+    uint64_t version_2 = lowest_limit("/sys/fs/cgroup", "", find_group(groups, BYTES("")), "cpu.max");
+    return MIN(thread_pool_processors(), MIN(version_1, version_2) / QUOTA_PERIOD);
 }
 
 uint64_t usage_memory_resident(void)

@@ -1,4 +1,4 @@
-/* usage.h: how much memory this process uses, of how much, and how much disk is free. */
+/* usage.h: how much memory this process uses, of how much, how many processors it has, and how much disk is free. */
 #pragma once
 
 #include "core/base/bytes.h"
@@ -7,6 +7,8 @@
 uint64_t usage_memory_total(void);
 /* The control group's memory limit, from the mount point and the text of /proc/self/cgroup. UINT64_MAX for none. */
 uint64_t usage_group_limit(const char *root, struct bytes groups);
+/* The processors that the process may use, within its control group's quota. */
+size_t usage_processors(void);
 /* These two give zero and UINT64_MAX if the system will not tell. */
 uint64_t usage_memory_resident(void);
 uint64_t usage_disk_free(const char *directory);

@@ -27,8 +27,7 @@ enum disk_mode {
     DISK_READ,
     DISK_WRITE,
     DISK_CREATE, /* Writes, and creates the file if it is missing. */
-    DISK_DIRECT, /* Writes past the page cache where that is possible, in whole, aligned blocks. They still need a sync.
-                  */
+    DISK_DIRECT, /* Writes aligned blocks, past the page cache where that is possible. They still need a sync. */
 };
 
 enum { DISK_BLOCK = 4096 };

@@ -184,8 +184,8 @@ uint64_t journal_next_room(const struct journal *journal)
     return MAX(journal->sizes[~journal->generation & 1], JOURNAL_BLOCK) - JOURNAL_BLOCK;
 }
 
-/* The journal is not read while the broker runs, so the page cache would only add its own work to each sync. Writes
- * zeros if the bytes have no data. */
+/* Only a backup reads the journal while the broker runs, so the page cache would only add its own work to each sync.
+ * Writes zeros if the bytes have no data. */
 static int write_direct(struct journal *journal, unsigned which, struct bytes blocks, uint64_t position)
 {
     int file = journal->direct_files[which] >= 0 ? journal->direct_files[which] : journal->files[which], result = 0;

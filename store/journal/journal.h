@@ -16,7 +16,8 @@
 #include "core/base/buffer.h"
 #include "store/disk/disk.h"
 
-enum { JOURNAL_BLOCK = DISK_BLOCK, JOURNAL_BATCH_HEADER_SIZE = 40 };
+enum { JOURNAL_BLOCK = 4096, JOURNAL_BATCH_HEADER_SIZE = 40 };
+static_assert(JOURNAL_BLOCK % DISK_BLOCK == 0, "batches are written directly");
 
 struct journal {
     struct disk *disk;

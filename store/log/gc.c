@@ -160,6 +160,18 @@ static bool has_little_live(const struct log *log)
     return size <= little;
 }
 
+/* The unwritten entries may now have to take the other way to the disk. */
+static void set_drained(struct log *log, bool is_drained)
+{
+    if (is_drained == log->is_drained)
+        return;
+    log->is_drained = is_drained;
+    if (flush_is_due(log))
+        list_add(&log->store->flush_queue, &log->in_flush_queue);
+    if (log->unwritten_size || list_linked(&log->in_flush_queue))
+        log_mark_dirty(log);
+}
+
 void gc_log(struct log *log)
 {
     /* A backup snapshot leaves the entries in place, because a member that is briefly down will need them. */
@@ -174,7 +186,7 @@ void gc_log(struct log *log)
     uint64_t end = keeps_entries ? 0 : droppable_end(log);
     drop_dead_segments(log, end);
     drop_dead_entries(log, end);
-    log->is_drained = log->persistent && has_little_live(log);
+    set_drained(log, log->persistent && has_little_live(log));
     snapshot_cache_put(log, snapshot);
     record_snapshot(log);
     snapshot_cache_trim(log);

@@ -1,4 +1,5 @@
 /* How much of the disk the store uses, and what it does when there is no more. */
+#include "store/internal.h"
 #include "support/fixture.h"
 
 NODE_SUITE(space);
@@ -389,4 +390,26 @@ Test(space, the_topology_keeps_the_commands_before_its_snapshot_only_while_there
     cr_assert(store_is_full(node.store));
     cr_assert_eq(node_checkpoints(&node), checkpoints, "a checkpoint would drop them in any case");
     cr_assert_eq(topology_tail_size(), 0);
+}
+
+TEST_ON_CLASSIC_AND_QUORUM(space, a_snapshot_may_come_while_entries_wait_for_their_flush)
+{
+    node.limits = (struct store_limits){.journal_size = 64 * MIB, .tail_budget = MIB, .busy_size = 24 * KIB};
+    node.segment_size = 16 * MIB;
+    node_restart(&node, RESTART_CLEAN);
+    struct queue *other = fixture_declare("other", type), *queue = fixture_declare("q", type);
+    struct test_sender sender;
+    test_sender_open(&sender, &node);
+    node.disk->stalled[DISK_WRITES] = true;
+    test_sender_publish(&sender, other, (struct numbered){.number = 1, .size = 300 * KIB});
+    node_settle(&node);
+    test_sender_publish(&sender, queue, (struct numbered){.number = 2, .size = 30 * KIB});
+    node_settle(&node);
+    node.store->wants_checkpoint = true;
+    store_schedule(node.store);
+    node_settle(&node);
+    node.disk->stalled[DISK_WRITES] = false;
+    node_pass_time(&node, 10 * QUIET_TIME);
+    cr_assert_eq(sender.confirmed, 2);
+    test_sender_close(&sender);
 }
