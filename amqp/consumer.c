@@ -76,7 +76,7 @@ static void fail(struct session_consumer *consumer, const struct error *err)
 
 static bool is_stalled(const struct receiver *receiver)
 {
-    return channel_of(receiver)->wait && channel_of(receiver)->deferred.frames.size;
+    return receiver->bulk || (channel_of(receiver)->wait && channel_of(receiver)->deferred.frames.size);
 }
 
 const struct receiver_ops channel_receiver_ops = {deliver, send_cancel, fail, is_stalled};
@@ -165,18 +165,27 @@ bool handle_basic_get(struct channel *channel, struct scanner *in, struct error 
 
 /* ---- Settling ---- */
 
+static bool settle(struct channel *channel, uint64_t tag, bool multiple, enum outcome outcome, struct error *err)
+{
+    struct receiver *receiver = &channel->receiver;
+    if (!multiple || receiver->transaction || !receiver_needs_slices(receiver, tag, outcome))
+        return receiver_settle(receiver, tag, multiple, outcome, err);
+    channel->no_wait = true;
+    receiver_settle_in_slices(receiver, tag, outcome, channel_wait(channel, NULL));
+    return true;
+}
+
 bool handle_basic_ack(struct channel *channel, struct scanner *in, struct error *err)
 {
     uint64_t tag = scan_u64(in);
-    return receiver_settle(&channel->receiver, tag, scan_u8(in) & MULTIPLE, OUTCOME_ACK, err);
+    return settle(channel, tag, scan_u8(in) & MULTIPLE, OUTCOME_ACK, err);
 }
 
 bool handle_basic_nack(struct channel *channel, struct scanner *in, struct error *err)
 {
     uint64_t tag = scan_u64(in);
     uint8_t flags = scan_u8(in);
-    return receiver_settle(&channel->receiver, tag, flags & MULTIPLE,
-                           flags & NACK_REQUEUE ? OUTCOME_REQUEUE : OUTCOME_REJECT, err);
+    return settle(channel, tag, flags & MULTIPLE, flags & NACK_REQUEUE ? OUTCOME_REQUEUE : OUTCOME_REJECT, err);
 }
 
 bool handle_basic_reject(struct channel *channel, struct scanner *in, struct error *err)
@@ -190,6 +199,10 @@ bool handle_basic_recover(struct channel *channel, struct scanner *in, struct er
     if (!(scan_u8(in) & 1))
         return error_set(err, ERROR_UNSUPPORTED, "requeue=false");
     channel->no_wait = channel->method == BASIC_RECOVER_ASYNC;
+    if (receiver_needs_slices(&channel->receiver, 0, OUTCOME_REQUEUE)) {
+        receiver_settle_in_slices(&channel->receiver, 0, OUTCOME_REQUEUE, channel_wait(channel, NULL));
+        return true;
+    }
     receiver_requeue_all(&channel->receiver);
     return channel_reply(channel, NULL);
 }

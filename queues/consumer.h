@@ -40,6 +40,7 @@ struct attachment_ops {
     void (*drain)(struct consumer *consumer, struct request *request);
     void (*pause_timeout)(struct consumer *consumer);
     void (*cancel)(struct consumer *consumer);
+    void (*suspend)(struct consumer *consumer, bool suspends); /* NULL where that is impossible. */
 };
 
 /* Bounds the deliveries that are on their way from another node to several consumers together. They must all run out of

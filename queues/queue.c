@@ -108,6 +108,17 @@ void queue_settle(struct consumer *consumer, const struct settlement *settlement
         consumer->attachment->settle(consumer, settlement);
 }
 
+bool queue_can_suspend(const struct consumer *consumer)
+{
+    return !consumer->queue || consumer->attachment->suspend;
+}
+
+void queue_suspend(struct consumer *consumer, bool suspends)
+{
+    if (consumer->queue && consumer->attachment->suspend)
+        consumer->attachment->suspend(consumer, suspends);
+}
+
 void queue_pause_timeout(struct consumer *consumer, bool paused)
 {
     if (consumer->is_timeout_paused == paused)

@@ -230,6 +230,10 @@ void queue_await_drained(struct consumer *consumer, struct request *request);
 void queue_settle(struct consumer *consumer, const struct settlement *settlement);
 /* Stops or restarts the visibility timeout of its deliveries, around a time in which its acks cannot be read. */
 void queue_pause_timeout(struct consumer *consumer, bool paused);
+/* While any consumer suspends it, a queue delivers to none, and leaves its limits for later. Detaching ends that too.
+ * It does nothing unless queue_can_suspend(). */
+void queue_suspend(struct consumer *consumer, bool suspends);
+bool queue_can_suspend(const struct consumer *consumer);
 /* Stops the deliveries. Those already made can still be settled. */
 void queue_cancel(struct consumer *consumer);
 /* Cancels the consumer, and requeues its unsettled deliveries. */

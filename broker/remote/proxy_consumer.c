@@ -435,7 +435,8 @@ static void detach(struct consumer *consumer)
 
 bool proxy_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err)
 {
-    static const struct attachment_ops ops = {settle, detach, await_attach, resume, drain, pause_timeout, cancel};
+    static const struct attachment_ops ops = {settle, detach,        await_attach,    resume,
+                                              drain,  pause_timeout, .cancel = cancel};
     struct proxy *proxy = proxy_of(queue);
     if (!proxy_check_home(proxy, err))
         return false;

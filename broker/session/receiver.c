@@ -110,6 +110,7 @@ void receiver_cancel_all(struct receiver *receiver)
 void receiver_close(struct receiver *receiver)
 {
     receiver_cancel_all(receiver);
+    receiver_finish_slices(receiver);
     LIST_EACH (own, &receiver->consumers, struct session_consumer, in_receiver)
         destroy(own);
     receiver->pending = NULL;

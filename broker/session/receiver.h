@@ -68,6 +68,7 @@ struct receiver {
     uint64_t last_tag;
     uint64_t last_requeued_tag; /* The highest that was requeued because its consumer ended. */
     struct transaction *transaction;
+    struct bulk_settlement *bulk; /* NULL unless one is under way. */
     bool is_blocked;
     struct list blocked; /* The tasks of the consumers that wait for that to end. */
 
@@ -132,6 +133,11 @@ void receiver_settle_range(struct receiver *receiver, const struct tag_settlemen
 /* Requeues all unsettled deliveries at once, also in a transaction. */
 void receiver_requeue_all(struct receiver *receiver);
 
+/* bulk_settlement.c. Whether `tag` is outstanding or zero, and the deliveries up to it should be settled in slices. */
+bool receiver_needs_slices(const struct receiver *receiver, uint64_t tag, enum outcome outcome);
+/* Settles them outside any transaction. Until the request completes, the front end may only close the receiver. */
+void receiver_settle_in_slices(struct receiver *receiver, uint64_t tag, enum outcome outcome, struct request *request);
+
 /* ack_timeout.c. In milliseconds. */
 int64_t receiver_ack_timeout(const struct session_consumer *consumer);
 uint64_t receiver_time_held(const struct receiver *receiver, const struct sent_delivery *sent);
@@ -160,6 +166,8 @@ void session_consumer_count(const struct session_consumer *consumer, enum counte
 void session_consumer_requeue_all(struct session_consumer *consumer);
 /* Frees the consumer if nothing refers to it any more. */
 void session_consumer_release(struct session_consumer *consumer);
+/* Settles at once what receiver_settle_in_slices() has left. */
+void receiver_finish_slices(struct receiver *receiver);
 void prefetch_pool_resume(struct prefetch_pool *pool);
 void receiver_start_ack_timer(struct receiver *receiver);
 

@@ -23,6 +23,14 @@ void id_table_compact(struct id_table *table)
     table->items.count = retained;
 }
 
+void id_table_shrink(struct id_table *table)
+{
+    enum { LARGE = 256 * 1024, FACTOR = 32 };
+    struct ring *items = &table->items;
+    if (items->capacity >= LARGE && items->count <= items->capacity / FACTOR)
+        ring_resize(items, items->capacity / FACTOR);
+}
+
 void id_table_free(struct id_table *table)
 {
     ring_free(&table->items);

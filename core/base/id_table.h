@@ -19,6 +19,8 @@ struct id_table {
 /* The item with the lowest id that is at least `id`, or NULL. */
 void *id_table_from(const struct id_table *table, uint64_t id);
 void id_table_compact(struct id_table *table);
+/* Gives back the memory of a large table that is nearly empty, which otherwise stays until the last item has gone. */
+void id_table_shrink(struct id_table *table);
 void id_table_free(struct id_table *table);
 
 static inline uint64_t id_table_id(const void *item)

@@ -286,7 +286,8 @@ static void move_to_back(struct engine *engine, struct subscription *taker)
 
 bool dispatch_at_once(struct engine *engine, struct message *message)
 {
-    if (engine->backlog.count || engine->groups || engine->retries || engine->limits.enforced || !can_check_out(engine))
+    if (engine->backlog.count || engine->groups || engine->retries || engine->limits.enforced || engine->suspensions ||
+        !can_check_out(engine))
         return false;
     struct subscription *taker = next_consumer(engine);
     if (!taker || !taker->consumer->options.no_ack)
@@ -352,6 +353,12 @@ static enum step_result serve_drain(struct engine *engine)
 static enum job_status take_step(struct job *job)
 {
     struct engine *engine = CONTAINER_OF(job, struct engine, dispatch);
+    if (engine->suspensions) {
+        /* Requests for the length wait, if that is not yet what it will be. */
+        engine->trimming = engine->limits.enforced || engine->bulk_requeue;
+        engine->is_behind = false;
+        return JOB_WAIT;
+    }
     enum step_result result = serve_consumer(engine);
     if (result != STEP_MADE && result != STEP_AWAITS_COMMIT)
         engine->limits.grace_offset = engine->backlog.next_offset;

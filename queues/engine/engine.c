@@ -131,6 +131,7 @@ static void end_serving(struct engine *engine)
     queue_fail_requests(&engine->queue, &engine->count_requests);
     LIST_EACH (subscription, &engine->subscriptions, struct subscription, in_all)
         subscription_drop(engine, subscription, NULL);
+    bulk_requeue_close(engine);
     task_cancel(&engine->dispatch.task);
     log_queries_close(engine);
     redelivery_close(engine);
@@ -239,6 +240,7 @@ static bool attach(struct queue *queue, struct consumer *consumer, struct bytes 
 static void purge(struct queue *queue, struct request *request)
 {
     struct engine *engine = engine_of(queue);
+    bulk_requeue_finish(engine);
     dispatch_catch_up(engine);
     request->count = queue_count(queue).ready;
     redelivery_purge(engine);
@@ -256,7 +258,7 @@ static void catch_up(struct queue *queue, struct request *request)
 {
     struct engine *engine = engine_of(queue);
     queue_expiry_restart(engine);
-    if (engine->limits.enforced)
+    if (engine->limits.enforced || engine->bulk_requeue)
         job_run(&engine->dispatch);
     else
         dispatch_catch_up(engine);
@@ -280,9 +282,10 @@ static struct queue_counts count(struct queue *queue)
     const struct retries *retries = engine->retries;
     const struct message_groups *groups = engine->groups;
     struct totals queued = engine_queued(engine);
+    uint64_t requeuing = bulk_requeue_count(engine);
     return (struct queue_counts){
-        .ready = queued.count + (retries ? retries->waiting.count + retries->isolated.count : 0),
-        .unacked = engine->unacked_count,
+        .ready = queued.count + requeuing + (retries ? retries->waiting.count + retries->isolated.count : 0),
+        .unacked = engine->unacked_count - requeuing,
         .consumers = engine->consumer_count,
         .ready_size = queued.size + (retries ? retries->size : 0),
         .dead_letters = dead_letterer_totals(engine->dead_letterer).count,
@@ -296,6 +299,7 @@ static struct queue_counts count(struct queue *queue)
 static void ask(struct queue *queue, struct query *query)
 {
     struct engine *engine = engine_of(queue);
+    bulk_requeue_finish(engine);
     bool has_ungrouped = engine->groups && engine->groups->paused_count && engine->backlog.count;
     if (query->kind == QUERY_PEEK || query->kind == QUERY_SEARCH || query->kind == QUERY_REMOVE ||
         query->kind == QUERY_DEAD_LETTERS || (query->kind == QUERY_PAUSED_GROUPS && has_ungrouped)) {
@@ -331,6 +335,7 @@ static void stop(struct queue *queue)
     deduplication_save_clamped_times(&engine->appender->replica, true);
     if (!engine->serving)
         return;
+    bulk_requeue_finish(engine);
     limits_stop(engine);
     /* A stream may grow before its group's engine is next opened. */
     bool has_undelivered = count(queue).ready || engine->queue_state->borrowed;

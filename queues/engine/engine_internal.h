@@ -15,6 +15,7 @@ struct subscription {
     struct list in_eligible; /* Linked while the consumer can take a message. */
     int64_t priority;
     bool started, cancelled;
+    bool suspends; /* See queue_suspend(). */
     bool yielding; /* The single active consumer, only until it has settled what it holds. */
     uint64_t next_id;
     struct id_table unacked;                       /* Of struct unacked. */
@@ -76,16 +77,18 @@ struct engine {
     bool exclusively_used;
     bool trimming; /* Removing from the head has had to wait. */
     uint32_t consumer_count;
+    uint32_t suspensions; /* Dispatch waits while requeues are under way in slices. */
     struct backlog backlog;
     struct limits limits;
     struct mark_plan mark;
-    /* These six are NULL until they are needed. */
+    /* These seven are NULL until they are needed. */
     struct dead_letterer *dead_letterer;
     struct message_groups *groups;
     struct retries *retries;
     struct log_queries *log_queries;
     struct census_cache *census_cache;
     struct parking *parking;
+    struct bulk_requeue *bulk_requeue;
 
     struct list subscriptions;
     struct list eligible;        /* The consumers that can take a message: by priority, and then round-robin. */
@@ -154,6 +157,14 @@ bool redelivery_remove(struct engine *engine, uint64_t offset);
 void redelivery_remove_lost(struct engine *engine, struct range lost);
 void redelivery_close(struct engine *engine);
 
+/* bulk_requeue.c. Takes over the deliveries of a consumer that leaves, and requeues them now or in later turns. */
+void bulk_requeue_add(struct engine *engine, struct subscription *subscription);
+/* How many wait for that. They are still part of `unacked_count`. */
+uint64_t bulk_requeue_count(const struct engine *engine);
+/* Requeues them now, for an operation that must come after them. */
+void bulk_requeue_finish(struct engine *engine);
+void bulk_requeue_close(struct engine *engine);
+
 /* visibility_timeout.c. Call the first after each delivery. */
 void visibility_timeout_add(struct engine *engine, struct subscription *subscription);
 /* Starts to time what was delivered under no timeout, or under a longer one. */
@@ -206,6 +217,9 @@ void dispatch_apply_pause(struct engine *engine);
 
 /* subscription.c */
 bool subscription_attach(struct queue *queue, struct consumer *consumer, struct bytes arguments, struct error *err);
+/* Both take a subscription's table of deliveries. The second frees it, and requeues nothing. */
+struct queue_item engine_take_unacked(struct engine *engine, struct id_table *table, struct unacked *unacked);
+void engine_forget_unacked(struct engine *engine, struct id_table *table);
 /* Requeues the deliveries before `end_id`, as if their consumer had been lost. */
 void subscription_time_out(struct engine *engine, struct subscription *subscription, uint64_t end_id);
 /* Detaches the consumer and tells it. With a `cause` its deliveries are requeued; without, the queue is closing. */

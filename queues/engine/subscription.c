@@ -116,12 +116,27 @@ static void drain(struct consumer *consumer, struct request *request)
         job_wake(&engine->dispatch);
 }
 
-static struct queue_item take_unacked(struct engine *engine, struct subscription *subscription, struct unacked *unacked)
+struct queue_item engine_take_unacked(struct engine *engine, struct id_table *table, struct unacked *unacked)
 {
     struct queue_item item = unacked->item;
-    engine->unacked_size -= unacked->item.size;
-    id_table_remove(&subscription->unacked, unacked);
+    engine->unacked_size -= item.size;
+    id_table_remove(table, unacked);
     engine->unacked_count--;
+    return item;
+}
+
+void engine_forget_unacked(struct engine *engine, struct id_table *table)
+{
+    for (struct unacked *unacked; (unacked = id_table_first(table));) {
+        struct queue_item item = engine_take_unacked(engine, table, unacked);
+        backlog_release(&engine->backlog, &item);
+    }
+    id_table_free(table);
+}
+
+static struct queue_item take_unacked(struct engine *engine, struct subscription *subscription, struct unacked *unacked)
+{
+    struct queue_item item = engine_take_unacked(engine, &subscription->unacked, unacked);
     consumer_renew_credit(subscription->consumer, 1);
     if (item.isolated && engine->retries->isolated_holder == subscription)
         engine->retries->isolated_holder = NULL;
@@ -168,6 +183,8 @@ static void settle(struct consumer *consumer, const struct settlement *settlemen
 {
     struct engine *engine = engine_of(consumer->queue);
     struct subscription *subscription = consumer->state;
+    if (engine->bulk_requeue && settlement->outcome != OUTCOME_ACK && engine_traits(engine).requeues_in_sequence)
+        bulk_requeue_finish(engine);
     /* Requeues that arrive together must not add up to an excess that none of them alone would cause. */
     if (engine->limits.has_requeued && !settlement->follows)
         dispatch_catch_up(engine);
@@ -208,23 +225,33 @@ static void cancel(struct consumer *consumer)
         queue->host->discard(queue->host, queue);
 }
 
+static void suspend(struct consumer *consumer, bool suspends)
+{
+    struct engine *engine = engine_of(consumer->queue);
+    struct subscription *subscription = consumer->state;
+    if (subscription->suspends == suspends)
+        return;
+    subscription->suspends = suspends;
+    if (suspends)
+        engine->suspensions++;
+    else if (--engine->suspensions == 0)
+        dispatch_schedule(engine);
+}
+
 static void destroy(struct engine *engine, struct subscription *subscription, bool take_back)
 {
-    for (struct unacked *unacked; (unacked = id_table_first(&subscription->unacked));) {
-        struct queue_item item = take_unacked(engine, subscription, unacked);
-        if (take_back && subscription->consumer->mode == CONSUMER_INTERNAL)
-            redelivery_put_back(engine, item);
-        else if (take_back)
-            redelivery_requeue(engine, item,
-                               subscription->consumer->exit != EXIT_BY_CLIENT ? REQUEUE_EVICTED : REQUEUE_LOST);
-        else
-            backlog_release(&engine->backlog, &item);
-    }
+    engine->suspensions -= subscription->suspends;
+    consumer_renew_credit(subscription->consumer, subscription->unacked.count);
+    if (engine->retries && engine->retries->isolated_holder == subscription)
+        engine->retries->isolated_holder = NULL;
+    if (take_back)
+        bulk_requeue_add(engine, subscription);
+    else
+        engine_forget_unacked(engine, &subscription->unacked);
     if (subscription->consumer->options.grants_credit)
         LIST_EACH (request, &engine->drains, struct request, done.link)
             if (request->consumer == subscription->consumer)
                 request_complete(request, engine->queue.host->loop);
-    id_table_free(&subscription->unacked);
     visibility_timeout_close(engine, subscription);
     list_remove(&subscription->in_all);
     free(subscription);
@@ -244,7 +271,8 @@ bool subscription_attach(struct queue *queue, struct consumer *consumer, struct 
                                               .resume = resume,
                                               .drain = drain,
                                               .pause_timeout = visibility_timeout_pause,
-                                              .cancel = cancel};
+                                              .cancel = cancel,
+                                              .suspend = suspend};
     struct engine *engine = engine_of(queue);
     int64_t priority;
     if (!read_priority(queue, arguments, &priority, err) ||

@@ -4,7 +4,7 @@
 
 #include "amqp/connection.h"
 
-enum { CHANNEL = 1, FRAME_MAX = 131072, MANDATORY = 1, MULTIPLE = 1 };
+enum { CHANNEL = 1, FRAME_MAX = 131072, MANDATORY = 1, MULTIPLE = 1, REQUEUE = 2 };
 
 static struct loop *loop_of(const struct test_client *client)
 {
@@ -78,6 +78,11 @@ void test_client_consume(struct test_client *client, const char *queue, struct b
 void test_client_get(struct test_client *client, const char *queue)
 {
     test_client_call(client, BASIC_GET, "2s1", 0, queue, 0);
+}
+
+void test_client_nack(struct test_client *client, uint64_t tag, bool requeues)
+{
+    send_frame(client, METHOD_ON(CHANNEL), BASIC_NACK, "81", tag, MULTIPLE | (requeues ? REQUEUE : 0));
 }
 
 void test_client_ack(struct test_client *client)

@@ -60,6 +60,8 @@ void test_client_delete(struct test_client *client, const char *queue, unsigned 
 void test_client_bind(struct test_client *client, const char *queue, const char *exchange);
 void test_client_consume(struct test_client *client, const char *queue, struct bytes arguments);
 void test_client_get(struct test_client *client, const char *queue);
+/* All that it holds, or with `tag` those up to it. */
+void test_client_nack(struct test_client *client, uint64_t tag, bool requeues);
 /* All that it holds. */
 void test_client_ack(struct test_client *client);
 

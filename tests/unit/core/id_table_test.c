@@ -51,3 +51,20 @@ Test(table, an_item_that_stays_pins_little)
     cr_assert_leq(table.items.capacity, 32);
     id_table_free(&table);
 }
+
+Test(id_table, a_large_table_shrinks_only_when_nearly_empty_and_keeps_its_items)
+{
+    enum { COUNT = 256 * 1024, LEFT = 1000 };
+    struct id_table table = ID_TABLE_OF(struct id_table_item);
+    for (uint64_t id = 0; id < COUNT; id++)
+        id_table_add(&table, id);
+    id_table_shrink(&table);
+    cr_assert_eq(table.items.capacity, COUNT);
+    while (table.count > LEFT)
+        id_table_remove(&table, id_table_first(&table));
+    id_table_shrink(&table);
+    cr_assert_lt(table.items.capacity, COUNT / 16);
+    for (uint64_t id = COUNT - LEFT; id < COUNT; id++)
+        cr_assert_not_null(id_table_find(&table, id));
+    id_table_free(&table);
+}
