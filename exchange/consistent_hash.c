@@ -195,5 +195,6 @@ const struct exchange_type exchange_consistent_hash = {
     .index_size = sizeof(struct rendezvous_index),
     .bind = consistent_bind,
     .unbind = consistent_unbind,
+    .chooses_from_index = true,
     .route = consistent_route,
 };

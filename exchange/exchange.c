@@ -53,12 +53,15 @@ struct exchange *exchange_create(const struct exchange_spec *spec)
     exchange->spec.arguments.data = arguments;
     destination_init(&exchange->destination, DESTINATION_EXCHANGE, spec->name);
     list_init(&exchange->bindings);
+    list_init(&exchange->retired);
     return exchange;
 }
 
 void exchange_destroy(struct exchange *exchange)
 {
     LIST_EACH (binding, &exchange->bindings, struct binding, in_source)
+        exchange_unbind(binding);
+    LIST_EACH (binding, &exchange->retired, struct binding, in_source)
         exchange_unbind(binding);
     LIST_EACH (binding, &exchange->destination.bindings, struct binding, in_destination)
         exchange_unbind(binding);
@@ -153,11 +156,22 @@ void exchange_unbind(struct binding *binding)
     hash_remove(&source->by_identity, &record->by_identity);
     list_remove(&binding->in_source);
     list_remove(&binding->in_destination);
+    source->retired_count -= binding->spec.destination->is_deleted;
     free(record);
-    if (list_empty(&source->bindings)) {
+    if (source->by_identity.count == 0) {
         if (type->free_index)
             type->free_index(source->index);
         free(source->index);
         source->index = NULL;
     }
+}
+
+void exchange_retire_binding(struct binding *binding)
+{
+    struct exchange *source = binding->source;
+    source->retired_count++;
+    list_remove(&binding->in_source);
+    list_add(&source->retired, &binding->in_source);
+    if (source->routing->chooses_from_index)
+        exchange_unbind(binding);
 }

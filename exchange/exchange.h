@@ -14,6 +14,7 @@ enum destination_kind { DESTINATION_QUEUE, DESTINATION_EXCHANGE };
 struct destination {
     enum destination_kind kind;
     bool is_stream;
+    bool is_deleted;      /* The owner sets it while retired bindings are being freed. No route reaches it. */
     struct list bindings; /* Holds struct binding, by `in_destination`. */
     uint64_t visit;       /* The last route that reached it. */
     uint64_t fingerprint; /* A hash of the kind and name, which is the same on every node. */
@@ -31,10 +32,12 @@ struct exchange_spec {
 struct exchange {
     struct exchange_spec spec;
     struct destination destination;
-    struct hash_link by_name; /* For the owner's table. */
-    struct bytes alternate;   /* The alternate exchange's name; NULL data for none. */
-    struct list bindings;     /* Holds struct binding, by `in_source`, oldest first. */
-    struct hash_table by_identity;
+    struct hash_link by_name;      /* For the owner's table. */
+    struct bytes alternate;        /* The alternate exchange's name; NULL data for none. */
+    struct list bindings;          /* Holds struct binding, by `in_source`, oldest first. */
+    struct list retired;           /* Holds struct binding, by `in_source`. */
+    struct hash_table by_identity; /* Retired bindings are still in it. */
+    uint32_t retired_count;
     const struct exchange_type *routing; /* The type that routes: its own, or that named by x-delayed-type. */
     struct destination *delayed_store;   /* The queue for delayed messages, or NULL. The owner sets it. */
     void *index;                         /* Belongs to the exchange type. */
@@ -81,3 +84,7 @@ struct binding *exchange_find_binding(const struct exchange *source, const struc
 /* `spec` must have passed the check. Does nothing if the binding exists. */
 void exchange_bind(struct exchange *source, const struct binding_spec *spec);
 void exchange_unbind(struct binding *binding);
+/* For a destination that `is_deleted`: the binding ceases to count, as after exchange_unbind(), but at a fraction of
+ * the cost. If it is then still on the destination's list, exchange_unbind() must free it before the destination goes.
+ */
+void exchange_retire_binding(struct binding *binding);

@@ -23,6 +23,7 @@ struct exchange_type {
     void (*free_index)(void *index);
     void (*bind)(void *index, struct binding_record *record);
     void (*unbind)(void *index, struct binding_record *record);
+    bool chooses_from_index; /* It matches one of the bindings there, so a retired one must not stay. */
     /* Calls router_add_match() for each match. Only the default exchange is asked while it has no bindings. */
     void (*route)(const struct exchange *exchange, const struct message *message, struct router *router);
 };
@@ -49,6 +50,8 @@ static inline bool router_is_local(const struct router *router, struct destinati
 
 static inline void router_add_match(struct router *router, struct destination *destination)
 {
+    if (destination->is_deleted)
+        return;
     router->matched = true;
     if (destination->visit == router->visit)
         return;

@@ -93,5 +93,6 @@ const struct exchange_type exchange_super_stream = {
     .index_size = sizeof(struct ring),
     .bind = invalidate_index,
     .unbind = invalidate_index,
+    .chooses_from_index = true,
     .route = super_stream_route,
 };

@@ -207,7 +207,7 @@ static void draft_exchange_deletion(struct command_events *events, const struct 
     struct audit_event *event = draft(events, "exchange.deleted", exchange->spec.durable);
     uint64_t count;
     audit_add_names(event, vhost->name, exchange->spec.name);
-    audit_add_count(event, "bindings", exchange->by_identity.count);
+    audit_add_count(event, "bindings", exchange->by_identity.count - exchange->retired_count);
     if (exchange->delayed_store && count_messages(delayed_store_of(exchange), false, &count))
         audit_add_count(event, "messages", count);
 }

@@ -294,6 +294,7 @@ void declared_queue_destroy(struct broker *broker, struct declared_queue *queue,
     } else if (queue == queue->vhost->mqtt_store) {
         queue->vhost->mqtt_store = NULL;
     } else {
+        queue->destination.is_deleted = true;
         vhost_unbind_all(queue->vhost, &queue->destination);
         hash_remove(table_of(queue), &queue->by_name);
     }
@@ -303,7 +304,7 @@ void declared_queue_destroy(struct broker *broker, struct declared_queue *queue,
     if (queue->has_new_arguments)
         bytes_free(queue->identity.spec.arguments);
     settings_release(queue->identity.settings);
-    free(queue);
+    bulk_delete_queue(broker, queue);
 }
 
 bool declared_queue_check_owner(const struct declared_queue *queue, uint64_t owner, bool strict, struct error *err)

@@ -201,7 +201,10 @@ static void schedule_deletion(struct vhost *vhost, struct exchange *exchange, st
 static void unbind(struct vhost *vhost, struct binding *binding, struct ring *to_delete)
 {
     struct exchange *source = binding->source;
-    exchange_unbind(binding);
+    if (binding->spec.destination->is_deleted)
+        exchange_retire_binding(binding);
+    else
+        exchange_unbind(binding);
     if (!source->spec.auto_delete || !list_empty(&source->bindings) || vhost->broker->merging ||
         vhost_find_exchange(vhost, source->spec.name) != source)
         return;

@@ -480,6 +480,66 @@ Test(topology, a_large_exchange_goes_whole_or_not_at_all)
     cr_assert(!find_exchange("wide") && node.broker->queues.count == MANY);
 }
 
+/* Stops at the turn in which the queue "bound" has gone. It had many bindings, and then one from `last`. */
+static void begin_deleting_bound(const char *source, const char *last)
+{
+    struct import import;
+    struct error err;
+    struct call call;
+    uint64_t id = node_declare(&node, queue_spec_of("bound", QUEUE_CLASSIC, NO_TABLE))->identity->id;
+    import_init(&import, node.broker);
+    for (unsigned i = 1; i <= 2 * MANY; i++) {
+        char *key = xformat("%u", i);
+        cr_assert(import_binding(&import, BYTES("/"), binding(source, DESTINATION_QUEUE, "bound", key), &err));
+        free(key);
+    }
+    import_submit(&import, call_begin(&call));
+    import_free(&import);
+    OK(call, true);
+    add_binding(binding(last, DESTINATION_QUEUE, "bound", "1"));
+    topology_submit(node.broker, (struct command){COMMAND_DELETE_QUEUE, .deletion.queue_id = id}, NULL);
+    while (declared_queue_by_id(node.broker, id))
+        cr_assert(node_step(&node));
+    cr_assert_eq(node.broker->bulk_deletes.queues.count, 1);
+}
+
+Test(topology, the_bindings_of_a_deleted_queue_cease_to_count_before_they_are_freed)
+{
+    static const char *const types[] = {"direct", "topic", "fanout", "headers", "x-consistent-hash"};
+    struct bytes alternate = TABLE(ENTRY("alternate-exchange", field_string("amq.fanout")));
+    node_declare(&node, queue_spec_of("spare", QUEUE_CLASSIC, NO_TABLE));
+    node_declare(&node, queue_spec_of("other", QUEUE_CLASSIC, NO_TABLE));
+    add_binding(binding("amq.fanout", DESTINATION_QUEUE, "spare", ""));
+    for (size_t i = 0; i < LENGTH(types); i++) {
+        const char *type = types[i];
+        bool has_keys = i < 2;
+        declare_exchange((struct exchange_spec){bytes_of(type), .durable = true, .arguments = alternate}, type);
+        add_binding(binding(type, DESTINATION_QUEUE, "other", "2"));
+        begin_deleting_bound("amq.direct", type);
+        cr_assert(list_empty(&find_exchange("amq.direct")->bindings));
+        cr_assert_str_eq(route(type, "1", NO_TABLE), has_keys ? "spare" : "other", "%s", type);
+        cr_assert_str_eq(route(type, "2", NO_TABLE), "other", "%s", type);
+        node_settle(&node);
+        cr_assert_eq(find_exchange("amq.direct")->by_identity.count, 0);
+        cr_assert(find_exchange(type)->by_identity.count == 1 && find_exchange(type)->retired_count == 0);
+    }
+}
+
+Test(topology, a_queue_with_many_bindings_takes_its_auto_delete_exchanges_along_at_once)
+{
+    for (unsigned round = 0; round <= RESTART_KIND_COUNT; round++) {
+        declare_exchange((struct exchange_spec){BYTES("wide"), .durable = true, .auto_delete = true}, "topic");
+        declare_exchange((struct exchange_spec){BYTES("narrow"), .durable = true, .auto_delete = true}, "direct");
+        begin_deleting_bound("wide", "narrow");
+        cr_assert(!find_exchange("wide") && !find_exchange("narrow"));
+        if (round < RESTART_KIND_COUNT)
+            node_restart(&node, round);
+        node_settle(&node);
+        cr_assert(!find_exchange("wide") && !node_queue(&node, "bound"));
+        cr_assert(!node.broker->bulk_deletes.queues.count && !node.broker->bulk_deletes.exchanges.count);
+    }
+}
+
 Test(topology, what_is_left_of_a_large_exchange_touches_neither_its_namesake_nor_its_queues)
 {
     struct call call;
