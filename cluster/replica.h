@@ -16,6 +16,9 @@ enum replica_mode { REPLICA_VOLATILE, REPLICA_LOCAL, REPLICA_RAFT };
 /* Lower ids are the replica's own. */
 enum { SNAPSHOT_FIRST_MACHINE_SECTION = 16 };
 
+/* About how many bytes `save_slice` adds. */
+enum { SNAPSHOT_SLICE = 256 * 1024 };
+
 struct replica;
 
 /* `restore` and `apply` return false for bytes that they cannot read. None of these may free the replica. */
@@ -33,7 +36,7 @@ struct machine_ops {
     void (*changed_role)(struct replica *replica);
     /* Only in a check, after the last entry: reports the offsets that have no messages. May be NULL. */
     bool (*repair)(struct replica *replica, const struct ranges *absent, struct error *err);
-    /* Raft only, for a state that may be large and seldom changes; otherwise NULL. Adds the next part of what `save`
+    /* Raft only, for a state that may be large; otherwise NULL. Adds the next part of what `save`
      * writes, and returns whether that was the last. The state does not change from the `first` to the last. */
     bool (*save_slice)(struct replica *replica, struct buffer *out, bool first);
     /* Damage has taken live messages from a log that has no other member. May be NULL. */

@@ -6,7 +6,6 @@
 enum {
     SEGMENT_SIZE = 16 * 1024 * 1024,
     SECTION_COMMANDS = SNAPSHOT_FIRST_MACHINE_SECTION,
-    SAVE_SLICE = 256 * 1024,    /* Bytes. */
     PROPAGATION_TIMEOUT = 2000, /* Milliseconds that a node which is up may hold up an answer. */
 };
 
@@ -216,7 +215,7 @@ static bool save_slice(struct replica *replica, struct buffer *out, bool first)
         topology->section = snapshot_begin_section(out, SECTION_COMMANDS);
         topology->saved = topology->ops->begin_state(topology->broker, out);
     }
-    bool last = topology->ops->continue_state(&topology->saved, out, out->size + SAVE_SLICE);
+    bool last = topology->ops->continue_state(&topology->saved, out, out->size + SNAPSHOT_SLICE);
     buffer_end_long(out, topology->section);
     if (last)
         topology->size = out->size;
@@ -477,7 +476,7 @@ static size_t measure(const struct topology *topology)
     struct state_cursor cursor = topology->ops->begin_state(topology->broker, &slice);
     size_t size = 0;
     for (bool last = false; !last; slice.size = 0) {
-        last = topology->ops->continue_state(&cursor, &slice, SAVE_SLICE);
+        last = topology->ops->continue_state(&cursor, &slice, SNAPSHOT_SLICE);
         size += slice.size;
     }
     buffer_free(&slice);

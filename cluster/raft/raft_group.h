@@ -164,6 +164,9 @@ void group_send(struct raft_group *group, uint64_t member, const struct consensu
 
 /* snapshot_writer.c. Starts a snapshot unless one has begun, and returns whether it is complete. */
 bool snapshot_writer_begin(struct raft_group *group);
+/* Returns whether a snapshot for a follower can be copied now. If not, the replications are pumped after each slice. */
+bool snapshot_writer_prepare_copy(struct raft_group *group);
+void snapshot_writer_copy(struct raft_group *group, struct buffer *out);
 /* Writes the rest of the snapshot at once, and ends the writer. */
 struct buffer snapshot_writer_finish(struct raft_group *group);
 void snapshot_writer_end(struct raft_group *group);
@@ -173,6 +176,8 @@ struct replication *replication_find(const struct raft_group *group, uint64_t me
 /* Takes a CONSENSUS_APPEND or a CONSENSUS_NEEDS_SNAPSHOT. */
 void replication_request(struct raft_group *group, uint64_t member, const struct consensus_message *message);
 void replication_destroy(struct replication *replication);
+/* Sends what is due now, and not later in this turn. */
+void replications_pump(struct raft_group *group);
 /* Sends what is due. Drops the replications of former members, or all of them if this member does not lead. */
 void replications_update(struct raft_group *group);
 uint64_t replications_first_needed(const struct raft_group *group);

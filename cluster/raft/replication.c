@@ -73,6 +73,12 @@ static void pump(struct task *task)
         send_after(replication, replication->due.first - 1, NULL);
 }
 
+void replications_pump(struct raft_group *group)
+{
+    LIST_EACH (replication, &group->replications, struct replication, in_group)
+        pump(&replication->pump);
+}
+
 static void replication_schedule(struct replication *replication)
 {
     loop_defer(replication->group->replica->loop, &replication->pump);

@@ -43,6 +43,10 @@ void snapshot_send_start(struct replication *replication)
 static void send_end(struct replication *replication)
 {
     struct raft_group *group = replication->group;
+    if (!snapshot_writer_prepare_copy(group)) {
+        note_progress(replication, SNAPSHOT_SEND_RUNNING);
+        return;
+    }
     struct consensus_base base = group_base(group);
     struct buffer *out = begin_frame(group, replication->member, SNAPSHOT_FRAME_END, replication->snapshot_send.number);
     replication->snapshot_send.index = base.index;
@@ -54,7 +58,7 @@ static void send_end(struct replication *replication)
     for (size_t i = 0; i < LENGTH(numbers); i++)
         buffer_add_varint(out, numbers[i]);
     members_encode(&base.members, out);
-    replica_save(group->replica, out);
+    snapshot_writer_copy(group, out);
     mesh_end(&group->cluster->mesh);
 }
 

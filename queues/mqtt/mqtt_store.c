@@ -8,11 +8,19 @@
 
 enum { SEGMENT_SIZE = 16 * 1024 * 1024, SECTION_RETAINED = SNAPSHOT_FIRST_MACHINE_SECTION, SECTION_SESSIONS };
 
+struct save_cursor {
+    size_t section; /* Where the open one begins in the snapshot. Zero before the first. */
+    bool in_sessions;
+    struct retained_cursor retained;
+    struct hash_link *session;
+};
+
 struct mqtt_store {
     struct queue queue;
     struct appender appender;
     struct retained_set retained;
     struct session_keeper keeper;
+    struct save_cursor saved;
     uint64_t unreleased_size; /* Of the entries that the log has not yet been told it may drop. */
 
     /* The rest is the leader's. Sizes are of what has been proposed since the log was last wholly applied. */
@@ -144,14 +152,36 @@ static bool restore(struct replica *replica, uint8_t section, struct bytes bytes
     return section == SECTION_SESSIONS && session_table_restore(&store->keeper.table, bytes);
 }
 
+/* Stops once `out` has that size, and returns whether the snapshot is complete. */
+static bool continue_saving(const struct mqtt_store *store, struct save_cursor *at, struct buffer *out, size_t size)
+{
+    if (!at->section)
+        at->section = snapshot_begin_section(out, SECTION_RETAINED);
+    if (!at->in_sessions) {
+        if (!retained_save(&store->retained, &at->retained, out, size))
+            return false;
+        buffer_end_long(out, at->section);
+        at->section = snapshot_begin_section(out, SECTION_SESSIONS);
+        at->session = session_table_begin_save(&store->keeper.table, out);
+        at->in_sessions = true;
+    }
+    if (!session_table_save(&store->keeper.table, &at->session, out, size))
+        return false;
+    buffer_end_long(out, at->section);
+    return true;
+}
+
 static void save(struct replica *replica, struct buffer *out)
 {
-    size_t section = snapshot_begin_section(out, SECTION_RETAINED);
-    retained_save(&machine_of(replica)->retained, out);
-    buffer_end_long(out, section);
-    section = snapshot_begin_section(out, SECTION_SESSIONS);
-    session_table_save(&machine_of(replica)->keeper.table, out);
-    buffer_end_long(out, section);
+    continue_saving(machine_of(replica), &(struct save_cursor){0}, out, SIZE_MAX);
+}
+
+static bool save_slice(struct replica *replica, struct buffer *out, bool first)
+{
+    struct mqtt_store *store = machine_of(replica);
+    if (first)
+        store->saved = (struct save_cursor){0};
+    return continue_saving(store, &store->saved, out, out->size + SNAPSHOT_SLICE);
 }
 
 static bool apply(struct replica *replica, const struct entry *entry)
@@ -296,8 +326,8 @@ struct queue *mqtt_store_open(struct queue_host *host, struct queue_identity *id
 {
     static const struct queue_ops ops = {
         .publish = publish, .ask = ask, .count = count, .stop = stop, .close = close_queue};
-    static const struct machine_ops machine = {
-        restore, apply, advanced, save, next_live, reset, .changed_role = changed_role};
+    static const struct machine_ops machine = {restore,   apply, advanced,     save,
+                                               next_live, reset, changed_role, .save_slice = save_slice};
     static const struct entry_format plain_records = {0};
     struct mqtt_store *store = xcalloc(1, sizeof *store);
     store->queue = (struct queue){.ops = &ops, .host = host, .identity = identity};

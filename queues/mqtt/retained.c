@@ -156,10 +156,17 @@ void retained_search(const struct retained_set *set, struct bytes question, stru
     buffer_free(&records);
 }
 
-void retained_save(const struct retained_set *set, struct buffer *out)
+bool retained_save(const struct retained_set *set, struct retained_cursor *next, struct buffer *out, size_t size)
 {
-    for (size_t i = 0; i < set->entries.count; i++)
+    for (size_t i = find_from(set, (struct bytes){next->topic, next->size}); i < set->entries.count; i++) {
+        if (out->size >= size) {
+            next->size = entry_at(set, i)->topic_size;
+            put_bytes(next->topic, topic_at(set, i));
+            return false;
+        }
         record_add(out, entry_at(set, i)->message, (struct record_notes){0});
+    }
+    return true;
 }
 
 bool retained_put_records(struct retained_set *set, struct bytes records)

@@ -22,6 +22,13 @@ bool retained_has_room(const struct retained_set *set, const struct message *mes
 size_t retained_cost(const struct message *message);
 /* Answers QUERY_RETAINED. */
 void retained_search(const struct retained_set *set, struct bytes question, struct buffer *answer);
-/* Both use a series of records. */
-void retained_save(const struct retained_set *set, struct buffer *out);
+
+/* A topic, because expired messages may go between two slices. Zeroed, it is the start. */
+struct retained_cursor {
+    uint8_t size;
+    uint8_t topic[MQTT_TOPIC_SIZE_MAX];
+};
+
+/* Both use a series of records. The first stops once `out` has that size, and returns whether it has added the last. */
+bool retained_save(const struct retained_set *set, struct retained_cursor *next, struct buffer *out, size_t size);
 bool retained_put_records(struct retained_set *set, struct bytes records);

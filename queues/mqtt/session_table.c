@@ -220,15 +220,21 @@ void session_table_clear(struct session_table *table)
     table->sent_count = 0;
 }
 
-void session_table_save(const struct session_table *table, struct buffer *out)
+struct hash_link *session_table_begin_save(const struct session_table *table, struct buffer *out)
 {
-    struct buffer will = {0};
     buffer_add_varint(out, table->sent_count);
     size_t wills = buffer_begin_long(out);
     for (size_t i = 0; i < table->due_wills.count; i++)
         record_add(out, RING_AT(&table->due_wills, struct message *, i), (struct record_notes){0});
     buffer_end_long(out, wills);
-    HASH_EACH (session, &table->sessions, struct stored_session, by_id) {
+    return hash_next(&table->sessions, NULL);
+}
+
+bool session_table_save(const struct session_table *table, struct hash_link **next, struct buffer *out, size_t size)
+{
+    struct buffer will = {0};
+    for (; *next && out->size < size; *next = hash_next(&table->sessions, *next)) {
+        const struct stored_session *session = CONTAINER_OF(*next, struct stored_session, by_id);
         will.size = 0;
         if (session->will)
             record_add(&will, session->will, (struct record_notes){0});
@@ -241,6 +247,7 @@ void session_table_save(const struct session_table *table, struct buffer *out)
                                out);
     }
     buffer_free(&will);
+    return !*next;
 }
 
 bool session_table_restore(struct session_table *table, struct bytes saved)

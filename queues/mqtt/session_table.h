@@ -48,5 +48,8 @@ void session_table_apply(struct session_table *table, const struct session_comma
 size_t session_table_growth(const struct session_table *table, const struct session_command *command);
 /* When a closed session next needs SESSION_CHECK, in milliseconds since 1970. UINT64_MAX for never. */
 uint64_t stored_session_deadline(const struct stored_session *session);
-void session_table_save(const struct session_table *table, struct buffer *out);
+/* Saving begins with the due wills, and returns a cursor. It continues until `out` has that size, and returns whether
+ * it has added the last session. The table must not change in between. */
+struct hash_link *session_table_begin_save(const struct session_table *table, struct buffer *out);
+bool session_table_save(const struct session_table *table, struct hash_link **next, struct buffer *out, size_t size);
 bool session_table_restore(struct session_table *table, struct bytes saved);

@@ -117,6 +117,30 @@ Test(large_topology, all_agree_after_a_follower_is_rebuilt_and_the_leader_dies_b
     verify_agreement(MANY + 2);
 }
 
+static unsigned slices_sent;
+
+static void count_slices(struct world *unused, struct host *host)
+{
+    struct raft_group *group = replica_of(host)->group;
+    LIST_EACH (replication, &group->replications, struct replication, in_group)
+        slices_sent += group->writer && replication->snapshot_send.state == SNAPSHOT_SEND_RUNNING;
+}
+
+Test(large_topology, the_snapshot_for_a_new_node_is_written_in_slices_and_changes_go_on_afterwards)
+{
+    declare_queues(&hosts[1], (struct range){0, MANY});
+    history_crash(&history, &hosts[2], SIM_POWER_CUT);
+    host_wipe(&hosts[2]);
+    drop_entries(&hosts[0]);
+    world_run(world, QUIET_TIME);
+    world->observe = count_slices;
+    host_start(&hosts[2]);
+    AWAIT(5000, host_is_ready(&hosts[2]));
+    cr_assert_geq(slices_sent, MIB / SNAPSHOT_SLICE - 1);
+    declare_queues(&hosts[2], (struct range){MANY, MANY + 1});
+    verify_agreement(MANY + 1);
+}
+
 static bool has_met;
 
 /* Slices take no simulated time, so only this makes one meet the snapshot that arrives. */
