@@ -111,59 +111,107 @@ static struct selection read_selection(struct api_call *call)
 
 static bool is_selected(const struct selection *selection, const struct declared_queue *queue)
 {
+    struct members members = placement_of(queue).members;
     return (selection->types >> queue->identity.spec.type & 1) && !queue->delete_pending &&
+           !(selection->only_even && members_voter_count(&members) % 2) &&
            pattern_matches(selection->vhosts, queue->vhost->name) &&
            pattern_matches(selection->queues, queue->identity.spec.name);
 }
 
-/* Returns false, with the call refused, if the body is invalid. */
-static bool for_each_queue(struct api_call *call, void (*act)(struct api_call *call, struct declared_queue *queue))
+/* A change to many queues is made in batches. Each is agreed before the next begins, and so has its own turn on every
+ * node. Nothing answers a transfer of leadership, so a pause follows those. */
+struct bulk_change {
+    struct api_call *call;
+    struct selection selection;
+    bool (*act)(struct api_call *call, struct declared_queue *queue); /* Returns whether there was anything to do. */
+    uint32_t cursor;
+    struct timer pause;
+};
+
+static void release_change(void *state)
 {
-    struct selection selection = read_selection(call);
-    bool valid = !call->in.failed;
-    HASH_EACH (queue, broker_table(call->broker, TABLE_QUEUES), struct declared_queue, by_id) {
-        struct members members = placement_of(queue).members;
-        if (valid && is_selected(&selection, queue) && !(selection.only_even && members_voter_count(&members) % 2))
-            act(call, queue);
-    }
-    pattern_free(selection.vhosts);
-    pattern_free(selection.queues);
-    if (!valid)
-        api_refuse(call);
-    return valid;
+    struct bulk_change *change = state;
+    timer_cancel(broker_loop(change->call->broker), &change->pause);
+    pattern_free(change->selection.vhosts);
+    pattern_free(change->selection.queues);
 }
 
-/* The request waits for the last command, and so for all. */
-static void move_on_node(struct api_call *call, struct declared_queue *queue)
+static void end_pause(struct timer *timer)
+{
+    struct api_call *call = CONTAINER_OF(timer, struct bulk_change, pause)->call;
+    request_complete(&call->request, broker_loop(call->broker));
+}
+
+/* The refusal of one queue's change does not keep the others from theirs. */
+static void change_batch(struct task *task)
+{
+    enum { CHANGES_MAX = 64, BUCKETS_MAX = 2048, PAUSE_MILLISECONDS = 10 };
+    struct api_call *call = CONTAINER_OF(task, struct api_call, request.done);
+    struct bulk_change *change = call->state;
+    if (call->request.err.code == ERROR_UNAVAILABLE) {
+        api_refuse(call);
+        return;
+    }
+    call->request.err.code = ERROR_NONE;
+    const struct hash_table *queues = broker_table(call->broker, TABLE_QUEUES);
+    unsigned changes = 0, buckets = 0;
+    do {
+        for (struct hash_link *link = hash_scan(queues, &change->cursor); link; link = link->next) {
+            struct declared_queue *queue = CONTAINER_OF(link, struct declared_queue, by_id);
+            changes += is_selected(&change->selection, queue) && change->act(call, queue);
+        }
+    } while (change->cursor && changes < CHANGES_MAX && ++buckets < BUCKETS_MAX);
+    if (!change->cursor)
+        api_await(call, true, STATUS_NO_CONTENT, NULL);
+    if (task_waiting(task))
+        return;
+    if (change->cursor && changes)
+        timer_set(broker_loop(call->broker), &change->pause, PAUSE_MILLISECONDS);
+    else
+        loop_yield(broker_loop(call->broker), task);
+}
+
+static void change_all(struct api_call *call, bool (*act)(struct api_call *call, struct declared_queue *queue))
+{
+    struct bulk_change *change = api_attach(call, sizeof *change, release_change);
+    *change = (struct bulk_change){call, read_selection(call), act, .pause.fire = end_pause};
+    if (call->in.failed) {
+        api_refuse(call);
+        return;
+    }
+    call->request.done.run = change_batch;
+    change_batch(&call->request.done);
+}
+
+/* The request waits for the batch's last command, and so for all. The node may have been forgotten meanwhile. */
+static bool move_on_node(struct api_call *call, struct declared_queue *queue)
 {
     bool add = !api_is_delete(call);
     struct placement placement = placement_of(queue);
-    uint64_t node = node_by_name(call->broker, api_part(call, PART_NODE))->id;
-    bool is_there = members_find_node(&placement.members, node) < placement.members.count;
-    if (add ? is_there : !placement_wants(&placement, node) || members_voter_count(&placement.members) == 1)
-        return;
+    const struct cluster_node *node = node_by_name(call->broker, api_part(call, PART_NODE));
+    if (!node)
+        return false;
+    bool is_there = members_find_node(&placement.members, node->id) < placement.members.count;
+    if (add ? is_there : !placement_wants(&placement, node->id) || members_voter_count(&placement.members) == 1)
+        return false;
     request_cancel(&call->request);
-    cluster_move_member(call->broker, queue, api_part(call, PART_NODE), add, &call->request);
+    return cluster_move_member(call->broker, queue, api_part(call, PART_NODE), add, &call->request);
 }
 
 void api_grow_or_shrink(struct api_call *call)
 {
-    if (!node_by_name(call->broker, api_part(call, PART_NODE))) {
+    if (node_by_name(call->broker, api_part(call, PART_NODE)))
+        change_all(call, move_on_node);
+    else
         api_reply_not_found(call);
-    } else if (for_each_queue(call, move_on_node)) {
-        api_await(call, true, STATUS_NO_CONTENT, NULL);
-        if (!task_waiting(&call->request.done))
-            request_complete(&call->request, broker_loop(call->broker));
-    }
 }
 
-static void rebalance(struct api_call *call, struct declared_queue *queue)
+static bool rebalance(struct api_call *call, struct declared_queue *queue)
 {
-    cluster_rebalance_queue(call->broker, queue);
+    return cluster_rebalance_queue(call->broker, queue);
 }
 
 void api_rebalance(struct api_call *call)
 {
-    if (for_each_queue(call, rebalance))
-        api_reply(call, STATUS_NO_CONTENT, NULL);
+    change_all(call, rebalance);
 }

@@ -95,6 +95,20 @@ def test_a_rolling_restart_with_the_operators_hooks_leaves_every_node_serving(cl
     cluster.node.tool("rabbitmq-upgrade", "await_online_quorum_plus_one", "-t", "1", status=75)
 
 
+def test_grow_shrink_and_rebalance_reach_the_queues_of_every_batch(cluster):
+    queue = {"vhost": "/", "durable": True, "arguments": {"x-queue-type": "quorum"}}
+    cluster.api("POST", "definitions", {"queues": [queue | {"name": f"q{number}"} for number in range(150)]})
+
+    def count_led_by_first():
+        return sum(row.get("leader") == cluster.node.name for row in cluster.api("GET", "queues"))
+    eventually(lambda: count_led_by_first() == 150)
+    cluster.api("POST", "rebalance/queues")
+    eventually(lambda: count_led_by_first() == 50)
+    for method, action, size in ("DELETE", "shrink", 2), ("POST", "grow", 3):
+        cluster.api(method, f"queues/quorum/replicas/on/{cluster.nodes[1].name}/{action}", {})
+        eventually(lambda: [len(row["members"]) for row in cluster.api("GET", "queues")] == [size] * 150)
+
+
 def test_members_are_listed_grown_and_shrunk_by_type(cluster):
     node, other = cluster.nodes[:2]
     cluster.declare("q", "quorum")
