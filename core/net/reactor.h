@@ -9,7 +9,7 @@
 #include "core/base/loop.h"
 
 /* Microseconds per turn for the sockets that are ready, and as many again for postponed work. */
-enum { REACTOR_SLICE = 10 * 1000 };
+enum { REACTOR_SLICE = 3 * 1000 };
 
 struct reactor {
     struct loop loop;

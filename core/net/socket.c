@@ -16,7 +16,7 @@ enum {
     SMALL_BUFFER = 1024, /* A buffer this small is cheaper to allocate again than to keep. */
     TRIM_DELAY = 1000,   /* Larger buffers that are empty are freed at this interval. */
     LINGER_TIME = 3000,
-    SLICES_BEFORE_WRITES_WAIT = 5, /* More than the reads take, so that their answers go out in the same turn. */
+    SLICES_BEFORE_WRITES_WAIT = 3, /* More than the reads take, so that their answers go out in the same turn. */
 };
 
 struct socket {
