@@ -34,12 +34,25 @@ void session_consumer_count(const struct session_consumer *own, enum counter cou
     session_count_use(own->receiver->session, own->consumer.queue, counter, amount);
 }
 
+static void count_deliveries(struct task *task)
+{
+    struct session_consumer *own = CONTAINER_OF(task, struct session_consumer, count);
+    enum counter counter = own->consumer.options.no_ack ? COUNT_DELIVER_NO_ACK : COUNT_DELIVER;
+    task_cancel(task);
+    session_consumer_count(own, counter, own->uncounted);
+    if (!own->consumer.queue)
+        session_count_for_type(own->receiver->session, own->queue_type, counter, own->uncounted);
+    own->uncounted = 0;
+}
+
 /* ---- Ending ---- */
 
 static void destroy(struct session_consumer *own)
 {
     if (!consumer_pulls(&own->consumer))
         own->receiver->session->connection->consumers_size -= CONSUMER_SIZE + own->arguments.size;
+    if (own->uncounted)
+        count_deliveries(&own->count);
     queue_detach(&own->consumer);
     list_remove(&own->in_receiver);
     list_remove(&own->in_partitions);
@@ -191,8 +204,8 @@ void receiver_set_blocked(struct receiver *receiver, bool is_blocked)
 static bool has_room(struct consumer *consumer)
 {
     struct session_consumer *own = own_of(consumer);
-    struct connection *connection = own->receiver->session->connection;
-    if (connection && (own->receiver->is_blocked || link_congested(connection->link))) {
+    if (own->link && (own->receiver->is_blocked || link_congested(own->link))) {
+        struct connection *connection = own->receiver->session->connection;
         task_cancel(&own->resume);
         list_add(own->receiver->is_blocked ? &own->receiver->blocked : &connection->drain_waiters, &own->resume.link);
         return false;
@@ -224,14 +237,16 @@ static void add_unacked(struct session_consumer *own, const struct delivery *del
 
 static void deliver(struct consumer *consumer, const struct delivery *delivery)
 {
-    static const enum counter counters[2][2] = {{COUNT_DELIVER, COUNT_DELIVER_NO_ACK}, {COUNT_GET, COUNT_GET_NO_ACK}};
     struct session_consumer *own = own_of(consumer);
     struct receiver *receiver = own->receiver;
     own->last_tag = ++receiver->last_tag;
-    session_consumer_count(own, counters[consumer_pulls(consumer)][consumer->options.no_ack], 1);
+    if (consumer_pulls(consumer))
+        session_consumer_count(own, consumer->options.no_ack ? COUNT_GET_NO_ACK : COUNT_GET, 1);
+    else if (own->uncounted++ == 0)
+        loop_defer(receiver_loop(receiver), &own->count);
     if (delivery->redelivered)
         session_consumer_count(own, COUNT_REDELIVER, 1);
-    if (receiver->session->client->vhost->tracer)
+    if (own->vhost->tracer)
         tracer_deliver(session_trace_source(receiver->session), consumer->queue, delivery);
     if (!consumer->options.no_ack)
         add_unacked(own, delivery);
@@ -280,8 +295,15 @@ static struct session_consumer *attach(struct receiver *receiver, struct bytes q
                      CONSUMERS_SIZE_MAX / MIB);
         return NULL;
     }
+    const struct connection *connection = receiver->session->connection;
     struct session_consumer *own = xmalloc(sizeof *own);
-    *own = (struct session_consumer){.consumer = consumer, .receiver = receiver, .resume.run = resume, .active = true};
+    *own = (struct session_consumer){.consumer = consumer,
+                                     .receiver = receiver,
+                                     .link = connection ? connection->link : NULL,
+                                     .vhost = receiver->session->client->vhost,
+                                     .count.run = count_deliveries,
+                                     .resume.run = resume,
+                                     .active = true};
     bool wants_replies = bounded && bytes_equal(queue, REPLY_PSEUDO_QUEUE);
     bool is_attached = wants_replies
                            ? attach_to_replies(own, err)
@@ -291,6 +313,7 @@ static struct session_consumer *attach(struct receiver *receiver, struct bytes q
         return NULL;
     }
     if (bounded) {
+        own->queue_type = own->consumer.queue->identity->spec.type;
         own->tag = bytes_copy(wanted->tag);
         own->arguments = wanted->arguments.size ? bytes_copy(wanted->arguments) : own->arguments;
         own->pool = traits_of(own->consumer.queue->identity).takes_shared_prefetch ? &receiver->shared : NULL;

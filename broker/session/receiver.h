@@ -24,6 +24,12 @@ struct partition_set {
 struct session_consumer {
     struct consumer consumer;
     struct receiver *receiver;
+    /* A fan-out meets each consumer with a cold cache. So it has shortcuts, and counts its deliveries once a turn. */
+    const struct link *link; /* NULL without a connection. */
+    const struct vhost *vhost;
+    uint32_t uncounted;
+    enum queue_type queue_type;
+    struct task count;
     struct list in_receiver;
     struct task resume;      /* Waits for the link to drain, or for its pool. */
     struct hash_link by_tag; /* Of a super stream's parts, only the first is in the table. */

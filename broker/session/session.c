@@ -28,6 +28,12 @@ void session_count_use(const struct session *session, const struct queue *queue,
     session_protocol_counts(session)->by_queue_type[queue->identity->spec.type][counter] += amount;
 }
 
+void session_count_for_type(const struct session *session, enum queue_type type, enum counter counter, uint64_t amount)
+{
+    session->client->broker->meters.by_queue_type[type][counter] += amount;
+    session_protocol_counts(session)->by_queue_type[type][counter] += amount;
+}
+
 struct trace_source session_trace_source(const struct session *session)
 {
     struct link_name name = session->connection ? connection_name(session->connection) : (struct link_name){"HTTP API"};

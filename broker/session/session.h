@@ -20,6 +20,8 @@ struct session {
 void session_count(const struct session *session, enum counter counter, uint64_t amount);
 /* For deliveries and settlements: also counts on the meters of the queue, unless that is NULL. */
 void session_count_use(const struct session *session, const struct queue *queue, enum counter counter, uint64_t amount);
+/* The part of that which goes by the queue's type, for a queue that has gone since. */
+void session_count_for_type(const struct session *session, enum queue_type type, enum counter counter, uint64_t amount);
 struct protocol_counts *session_protocol_counts(const struct session *session);
 struct trace_source session_trace_source(const struct session *session);
 
