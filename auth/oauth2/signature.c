@@ -110,7 +110,10 @@ json_t *signing_keys_from_document(const json_t *document, struct error *err)
 bool signature_verify(const struct jwt *token, const json_t *key, struct error *err)
 {
     struct bytes algorithm = jwt_algorithm(token);
+    /* libjose 11 notices only some of the differences from the algorithm that a key names. */
+    const json_t *named = json_object_get(key, "alg");
     if (!bytes_has_word(BYTES(SIGNATURE_ALGORITHMS), ' ', algorithm) ||
+        (named && !bytes_equal(document_bytes(named), algorithm)) ||
         !has_value(key, "kty", algorithm.data[0] == 'E' ? "EC" : "RSA"))
         return error_set(err, ERROR_DENIED, "the token's algorithm does not fit its key");
     json_t *parts = json_pack("{so so so}", "protected", document_text(token->encoded_header), "payload",

@@ -123,6 +123,9 @@ bool cluster_is_critical_for(struct broker *broker, const struct declared_queue 
 
 bool cluster_rebalance_queue(struct broker *broker, struct declared_queue *queue)
 {
+    /* A leader drops a request that it cannot carry out, and the queue is then still counted for the successor. */
+    if (queue->leader)
+        placement_expect_leader(broker, queue, queue->leader);
     struct placement placement = placement_of(queue);
     const struct cluster_node *leader = node_by_id(broker, queue->leader),
                               *successor = placement_least_loaded(broker, &placement.members);

@@ -11,7 +11,7 @@ struct client_id_claim {
     void (*partition_ended)(struct client_id_claim *claim);
     uint64_t rank;       /* Rises with time. */
     bool is_established; /* Its owner sets this after announcements_await(). */
-    bool is_superseded; /* It has lost to a claim that did not wait for it, and so may be long under way. */
+    bool is_superseded;  /* It has lost to a claim that did not wait for it, and so may be long under way. */
 };
 
 /* Both names have at most 255 bytes. */

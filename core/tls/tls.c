@@ -47,7 +47,8 @@ static char *describe_end(const struct tls *tls, int error, int system_error)
         return xstrdup(error == SSL_ERROR_SYSCALL && system_error ? strerror(system_error)
                                                                   : "the client closed the TLS connection");
     long verify_result = SSL_get_verify_result(tls->ssl);
-    if (verify_result != X509_V_OK)
+    /* A session that was made from a shared key has no certificate, and so keeps the initial result. */
+    if (verify_result != X509_V_OK && verify_result != X509_V_ERR_UNSPECIFIED)
         return xformat("%s: %s", tls_take_cause(), X509_verify_cert_error_string(verify_result));
     return xstrdup(tls_take_cause());
 }

@@ -184,6 +184,14 @@ def keys(tmp_path):
         yield server
 
 
+def test_a_key_that_names_its_algorithm_takes_no_other(keys, start):
+    signer = Signer("rsa")
+    keys.fault = lambda: json.dumps({"keys": [signer.jwk() | {"alg": "RS256"}]})
+    site = start(*keys.settings())
+    tokens = [signer.token(iss=keys.url, header={"alg": algorithm}) for algorithm in ("RS256", "RS512")]
+    assert [login(site.node, token) for token in tokens] == [None, 403]
+
+
 def test_unknown_keys_share_few_downloads_and_lock_nobody_out(keys, start):
     site = start(*keys.settings(), "auth_oauth2.discovery_endpoint_path = /meta",
                  "auth_oauth2.discovery_endpoint_params.app = a&b")

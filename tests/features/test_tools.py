@@ -102,11 +102,20 @@ def test_grow_shrink_and_rebalance_reach_the_queues_of_every_batch(cluster):
     def count_led_by_first():
         return sum(row.get("leader") == cluster.node.name for row in cluster.api("GET", "queues"))
     eventually(lambda: count_led_by_first() == 150)
-    cluster.api("POST", "rebalance/queues")
-    eventually(lambda: count_led_by_first() == 50)
+
+    def is_balanced():
+        leaders = [row.get("leader") for row in cluster.api("GET", "queues")]
+        return all(leaders.count(node.name) == 50 for node in cluster.nodes)
+
+    def rebalance():
+        """A member that has not caught up is passed over, so it may take several."""
+        eventually(lambda: is_balanced() or cluster.http("POST", "rebalance/queues").status >= 300)
+        assert is_balanced()
+    rebalance()
     for method, action, size in ("DELETE", "shrink", 2), ("POST", "grow", 3):
         cluster.api(method, f"queues/quorum/replicas/on/{cluster.nodes[1].name}/{action}", {})
         eventually(lambda: [len(row["members"]) for row in cluster.api("GET", "queues")] == [size] * 150)
+    rebalance()
 
 
 def test_members_are_listed_grown_and_shrunk_by_type(cluster):
