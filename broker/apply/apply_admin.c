@@ -80,14 +80,21 @@ static void recheck_clients(struct broker *broker, const struct user *user)
     }
 }
 
+static uint64_t id_of_new_user(const struct broker *broker, const struct command *command)
+{
+    if (command->user.id)
+        return command->user.id;
+    if (!cluster_supports(&broker->cluster, FEATURE_VERSION_2))
+        return user_id_from_name(command->user.name);
+    /* No two commands have the same boot and sequence, and a boot is random. */
+    return command->sender.boot + command->sender.sequence;
+}
+
 bool apply_put_user(struct broker *broker, struct vhost *vhost, const struct command *command, struct error *err)
 {
     if (!check_mode(command, "user", command->user.name, user_find(broker, command->user.name) != NULL, err))
         return false;
-    /* No two commands have the same boot and sequence, and a boot is random. */
-    user_put(broker, command->user.name,
-             command->user.id ? command->user.id : command->sender.boot + command->sender.sequence,
-             command->user.description);
+    user_put(broker, command->user.name, id_of_new_user(broker, command), command->user.description);
     recheck_clients(broker, user_find(broker, command->user.name));
     return true;
 }

@@ -6,9 +6,13 @@
 
 static bool decode_all(struct bytes commands, struct ring *decoded)
 {
-    for (struct scanner in = scanner_of(commands); in.rest.size;)
-        if (!command_decode(ring_push(decoded), &in))
+    for (struct scanner in = scanner_of(commands); in.rest.size;) {
+        struct command *command = ring_push(decoded);
+        if (!command_decode(command, &in))
             return false;
+        if (command->kind == COMMAND_PUT_USER && !command->user.id)
+            command->user.id = user_id_from_name(command->user.name);
+    }
     return true;
 }
 

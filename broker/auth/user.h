@@ -54,6 +54,13 @@ bool user_describe_hash(struct buffer *out, struct bytes hash, struct bytes algo
 void user_describe_tags(struct buffer *out, struct bytes tags);
 
 struct user *user_find(const struct broker *broker, struct bytes name);
+/* Version 1 gave users no ids. Those from its time have this one, whether a node has them from the log or a snapshot.
+ */
+static inline uint64_t user_id_from_name(struct bytes name)
+{
+    return hash_stable(name);
+}
+
 /* Creates the user with that id, or replaces those entries of its description that are given. */
 void user_put(struct broker *broker, struct bytes name, uint64_t id, struct bytes description);
 void user_destroy(struct broker *broker, struct user *user);
