@@ -88,10 +88,13 @@ void deduplication_save_clamped_times(struct replica *replica, bool at_once)
         log_request_backup_snapshot(replica->log, at_once);
 }
 
-void deduplication_configure(struct queue *queue)
+void deduplication_configure(struct queue *queue, bool had_window)
 {
     if (!queue->replica)
         return;
-    dedup_keys_set_window(queue->replica->keys, window_of(queue));
-    dedup_keys_set_window(queue->replica->transient_keys, window_of(queue));
+    /* Turning it off forgets the keys. Otherwise a queue without a window keeps those of MQTT. */
+    bool has_window = settings_have(queue->identity->settings, SETTING_DEDUPLICATION_WINDOW);
+    uint64_t window = had_window && !has_window ? 0 : window_of(queue);
+    dedup_keys_set_window(queue->replica->keys, window);
+    dedup_keys_set_window(queue->replica->transient_keys, window);
 }

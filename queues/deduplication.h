@@ -16,7 +16,7 @@ struct message_key deduplication_look_up(struct appender *appender, struct queue
                                          struct confirm_token token);
 void deduplication_remember(struct appender *appender, struct queue *queue, struct message_key key);
 /* The queue's settings have changed. */
-void deduplication_configure(struct queue *queue);
+void deduplication_configure(struct queue *queue, bool had_window);
 
 /* A key whose entry is dated in the future counts from when it was applied. If there are such keys, this asks for a
  * snapshot, which keeps those times, so that a restart does not begin their windows again. */

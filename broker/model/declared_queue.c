@@ -152,10 +152,11 @@ void declared_queue_watch_length(struct declared_queue *queue)
 
 static void reconfigure(struct declared_queue *queue)
 {
+    bool had_window = settings_have(queue->identity.settings, SETTING_DEDUPLICATION_WINDOW);
     resolve_settings(queue);
     if (!queue->local)
         return;
-    deduplication_configure(queue->local);
+    deduplication_configure(queue->local, had_window);
     queue->local->ops->reconfigure(queue->local);
 }
 
